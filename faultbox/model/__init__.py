@@ -1,0 +1,1 @@
+"""Services, rules, events, verdicts and coded errors. No I/O."""

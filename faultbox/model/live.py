@@ -1,0 +1,45 @@
+"""The one interface through which a spec reaches a running test."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+from faultbox.model.events import Event
+from faultbox.model.results import Diagnostic, Verdict
+from faultbox.model.rules import SyscallRule
+from faultbox.model.services import Interface
+from faultbox.model.steps import StepResult
+
+
+class Live(Protocol):
+    """Safe to call from any thread.
+
+    What can block for long returns a future, so that the spec can serve callbacks meanwhile.
+    Any exception from here must reach the runner as the same object.
+    """
+
+    @property
+    def ended(self) -> Future[Verdict]:
+        """Done once something outside the body (a timeout, an interrupt) has ended the test."""
+
+    def step(
+        self, interface: Interface, name: str, arguments: Mapping[str, Any]
+    ) -> Future[StepResult]:
+        """Raises SpecError at once for a bad step or argument."""
+
+    def sleep(self, seconds: float) -> Future[None]: ...
+
+    def arm(self, service: str, rules: Sequence[SyscallRule]) -> int:
+        """Opens a window in which the rules are in force, and returns its number."""
+
+    def disarm(self, window: int) -> None: ...
+
+    def events(self, after_seq: int = 0) -> Iterator[Event]:
+        """Every event so far, including those that were still in flight when this was called."""
+
+    def recorded_syscalls(self, service: str) -> frozenset[str]:
+        """The syscalls that a rule or trace has covered at some time in this test."""
+
+    def count_assertion(self) -> None: ...
+
+    def diagnose(self, diagnostic: Diagnostic) -> None: ...

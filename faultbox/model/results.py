@@ -1,0 +1,155 @@
+"""Verdicts, and all that a bundle or a report says about them."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum, StrEnum
+from pathlib import Path
+from typing import Literal
+
+from faultbox.model.errors import Code, Location
+from faultbox.model.services import Stream
+
+# For each decision point, what was chosen at each occurrence. Zero is the simplest choice.
+Choices = dict[str, list[int]]
+
+
+class ExitCode(IntEnum):
+    PASSED = 0
+    UNABLE = 1
+    FAILED = 2
+    INCONCLUSIVE = 3
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAULT_BYPASSED = "fault_bypassed"
+    FAILED = "failed"
+    EXPECTATION_VIOLATED = "expectation_violated"
+    STRICT_DETERMINISM_VIOLATION = "strict_determinism_violation"
+    ERRORED = "errored"
+    INCONCLUSIVE = "inconclusive"
+    HALTED = "halted"
+
+    @property
+    def counts_as(self) -> "Outcome":
+        match self:
+            case Outcome.FAULT_BYPASSED:
+                return Outcome.PASSED
+            case Outcome.EXPECTATION_VIOLATED | Outcome.STRICT_DETERMINISM_VIOLATION:
+                return Outcome.FAILED
+        return self
+
+    @property
+    def is_failure(self) -> bool:
+        return self.counts_as in (Outcome.FAILED, Outcome.ERRORED)
+
+
+@dataclass(frozen=True)
+class Assertion:
+    """An assertion that did not hold."""
+
+    func: str
+    message: str
+    expected: str = ""
+    actual: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    # The same text whenever the same failure happens: no times, pids or temporary folders.
+    reason: str = ""
+    failure_type: Literal["assertion", "timeout", "service_start", "error"] | None = None
+    location: Location | None = None
+    assertion: Assertion | None = None
+
+
+class TestEnded(Exception):  # noqa: N818 (an end is not always an error)
+    """Unwinds a test's body once its verdict is known."""
+
+    __test__ = False
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.reason)
+        self.verdict = verdict
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    level: Literal["error", "warning", "info"]
+    code: Code
+    message: str
+    suggestion: str = ""
+    service: str = ""
+
+
+@dataclass(frozen=True)
+class FaultReport:
+    """What one rule did while it was armed."""
+
+    service: str
+    # The rule's keyword: a syscall, a family or an operation.
+    syscall: str
+    action: str
+    errno: str
+    label: str
+    rule: str
+    matched: int
+    hits: int
+
+
+@dataclass(frozen=True)
+class SyscallSummary:
+    total: int
+    faulted: int
+    breakdown: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ServiceLog:
+    service: str
+    stream: Stream
+    path: Path
+
+
+@dataclass
+class TestResult:
+    __test__ = False
+
+    name: str
+    seed: int
+    verdict: Verdict
+    duration_ms: int
+    # Read with `trace.log.read_events`.
+    events_path: Path
+    assertions: int = 0
+    logs: list[ServiceLog] = field(default_factory=list)
+    faults: list[FaultReport] = field(default_factory=list)
+    syscall_summary: dict[str, SyscallSummary] = field(default_factory=dict)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    choices: Choices = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that affect a verdict. A bundle records them, and replay uses them."""
+
+    require_faults: bool = False
+
+
+@dataclass
+class RunResult:
+    seed: int
+    options: RunOptions
+    started_at: datetime
+    duration_ms: int = 0
+    tests: list[TestResult] = field(default_factory=list)
+
+    def count(self, outcome: Outcome) -> int:
+        return sum(test.verdict.outcome.counts_as is outcome for test in self.tests)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if any(test.verdict.outcome.is_failure for test in self.tests):
+            return ExitCode.FAILED
+        return ExitCode.INCONCLUSIVE if self.count(Outcome.INCONCLUSIVE) else ExitCode.PASSED

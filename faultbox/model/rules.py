@@ -1,0 +1,96 @@
+"""Syscall rules: which calls, and what happens to them."""
+
+import errno
+from dataclasses import dataclass
+
+from faultbox.model.errors import Location, SpecError, did_you_mean
+from faultbox.model.quantities import format_duration
+from faultbox.model.services import Interface
+
+ERRNOS: dict[str, int] = {
+    name: value for name, value in vars(errno).items() if name.startswith("E")
+} | {"EHWPOISON": 133}
+
+
+@dataclass(frozen=True)
+class Deny:
+    errno: str
+    kind = "deny"
+
+    def __post_init__(self) -> None:
+        if self.errno not in ERRNOS:
+            raise SpecError(f'"{self.errno}" is not an errno', did_you_mean(self.errno, ERRNOS))
+
+    def __str__(self) -> str:
+        return f"deny({self.errno})"
+
+
+@dataclass(frozen=True)
+class Delay:
+    nanoseconds: int
+    kind = "delay"
+
+    def __str__(self) -> str:
+        return f"delay({format_duration(self.nanoseconds)})"
+
+
+@dataclass(frozen=True)
+class Short:
+    """Writes at most `length` bytes, and reports that many."""
+
+    length: int
+    kind = "short"
+
+    def __str__(self) -> str:
+        return f"short({self.length})"
+
+
+@dataclass(frozen=True)
+class Allow:
+    """Lets the call through and shields it from the rules armed earlier."""
+
+    kind = "allow"
+
+    def __str__(self) -> str:
+        return "allow"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Makes the call an event and leaves the decision to the other rules."""
+
+    kind = "trace"
+
+    def __str__(self) -> str:
+        return "trace"
+
+
+Action = Deny | Delay | Short | Allow | Record
+
+
+@dataclass(frozen=True)
+class SyscallRule:
+    """Build one with `faults.rules.syscall_rule`, which checks that it can fire."""
+
+    # As the spec wrote it: a syscall, a family or an operation.
+    keyword: str
+    syscalls: tuple[str, ...]
+    action: Action
+    path: str | None = None
+    to: Interface | None = None
+    probability: float = 1.0
+    nth: int | None = None
+    after: int = 0
+    label: str = ""
+    location: Location | None = None
+
+    def __str__(self) -> str:
+        options = {
+            "path": self.path,
+            "to": self.to,
+            "probability": None if self.probability == 1 else f"{self.probability * 100:g}%",
+            "nth": self.nth,
+            "after": self.after or None,
+        }
+        shown = "".join(f" {name}={value}" for name, value in options.items() if value is not None)
+        return f"{self.keyword}={self.action}{shown}"

@@ -1,0 +1,93 @@
+"""What a spec says about a service."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from faultbox.model.errors import Location
+
+DATA_DIR_VARIABLE = "FAULTBOX_DATA_DIR"
+DATA_DIR_PLACEHOLDER = "${" + DATA_DIR_VARIABLE + "}"
+# The name under which a test's own steps appear in its trace.
+TEST_DRIVER = "test"
+
+Stream = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True)
+class Interface:
+    service: str
+    name: str
+    protocol: str
+    port: int
+    host: str = "localhost"
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.service}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program that Faultbox starts: an absolute path, or a bare name to find on PATH."""
+
+    binary: str
+
+
+Source = Program
+
+
+@dataclass(frozen=True)
+class Healthcheck:
+    """`target` is "host:port" for tcp, a URL with its scheme for http, and empty for ready."""
+
+    kind: Literal["tcp", "http", "ready"] = "ready"
+    target: str = ""
+    timeout: float = 10.0
+
+
+@dataclass(frozen=True)
+class Observer:
+    """Turns the lines of one output stream into events."""
+
+    stream: Stream
+    decoder: Literal["raw", "json", "logfmt", "regex"] = "raw"
+    pattern: str = ""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A name for some syscalls on some files, usable as a keyword of `fault`."""
+
+    syscalls: tuple[str, ...]
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    source: Source
+    # The folder of the file that declares the service; relative paths start here.
+    folder: Path
+    location: Location | None = None
+    interfaces: tuple[Interface, ...] = ()
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Absolute, or starting with the data folder's placeholder.
+    cwd: str = "."
+    user: str | None = None
+    depends_on: tuple[str, ...] = ()
+    healthcheck: Healthcheck = Healthcheck()
+    observe: tuple[Observer, ...] = ()
+    ops: Mapping[str, Operation] = field(default_factory=dict)
+    seccomp: bool = True
+    # Syscall or family names to put in the filter from the start.
+    syscalls: tuple[str, ...] = ()
+    # Globs, relative to `folder`, of further files that the bundle must hold.
+    files: tuple[str, ...] = ()
+    # Absolute folders in which a program may write.
+    volumes: tuple[str, ...] = ()

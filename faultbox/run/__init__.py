@@ -1,0 +1,1 @@
+"""One test's life, a suite's life, and replay."""
