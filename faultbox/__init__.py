@@ -1,3 +1,3 @@
 """Fault injection and determinism testing for real, unmodified Linux services."""
 
-__version__ = "0.19.0"
+__version__ = "0.1.0"
