@@ -1,0 +1,127 @@
+"""HTTP steps: one request on one connection. An answer of any status is a success."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import quote
+
+from faultbox.model.arguments import Arguments
+from faultbox.model.errors import SpecError
+from faultbox.model.steps import StepResult
+from faultbox.protocols.base import Call, Protocol, Step
+from faultbox.protocols.connection import CLOSED_EARLY, ExchangeError, connect
+from faultbox.protocols.endpoint import Endpoint
+
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_KEPT_IN_PATHS = "/?%:@!$&'()*+,;=[]"
+_LONG_BODY = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    method: str
+    path: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+
+
+async def exchange(
+    request: HttpRequest, endpoint: Endpoint, *, tls: bool = False, probing: bool = False
+) -> StepResult:
+    """When `probing`, a body that is long or may never end is left unread."""
+    import h11
+
+    parser = h11.Connection(h11.CLIENT)
+    status, chunks, closed = 0, [], False
+    headers: dict[str, str] = {}
+    async with connect(endpoint, tls=tls) as connection:
+        head = h11.Request(
+            method=request.method,
+            target=quote(request.path, safe=_KEPT_IN_PATHS),
+            headers=_wire_headers(request, endpoint),
+        )
+        parts = (head, h11.Data(request.body or b""), h11.EndOfMessage())
+        connection.send(b"".join(parser.send(part) or b"" for part in parts))
+        while True:
+            try:
+                event = parser.next_event()
+            except h11.RemoteProtocolError as error:
+                problem = CLOSED_EARLY if closed else "the answer is not valid HTTP"
+                raise ExchangeError(problem) from error
+            if event is h11.NEED_DATA:
+                data = await connection.receive()
+                closed = not data
+                parser.receive_data(data)
+            elif isinstance(event, h11.Response) or (
+                isinstance(event, h11.InformationalResponse) and event.status_code == 101
+            ):
+                status = event.status_code
+                for raw_name, raw_value in event.headers:
+                    name, value = raw_name.decode().title(), raw_value.decode(errors="replace")
+                    headers[name] = f"{headers[name]}, {value}" if name in headers else value
+                # Leaving a short body unread would reset the service in the middle of a write.
+                if probing and int(headers.get("Content-Length", _LONG_BODY)) >= _LONG_BODY:
+                    return StepResult(ok=True, status=status, headers=headers)
+            elif isinstance(event, h11.Data):
+                chunks.append(event.data)
+            elif not isinstance(event, h11.InformationalResponse):
+                body = b"".join(chunks).decode(errors="replace").strip()
+                return StepResult(ok=True, status=status, body=body, headers=headers)
+
+
+def _wire_headers(request: HttpRequest, endpoint: Endpoint) -> list[tuple[bytes, bytes]]:
+    # No "Connection: close": the side that closes first keeps its port in TIME_WAIT, and the
+    # service must bind the same port in the next test.
+    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    headers = {"Host": f"{host}:{endpoint.port}", "User-Agent": "faultbox", **request.headers}
+    if request.body is not None or request.method in ("POST", "PUT", "PATCH"):
+        headers["Content-Length"] = str(len(request.body or b""))
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def _build(method: str, arguments: Arguments) -> Call:
+    path = arguments.get("path", str, "/")
+    if not path.startswith("/"):
+        raise SpecError(f'{arguments.call}(): path= must start with "/", not {path!r}')
+    headers = _checked_headers(arguments)
+    body = arguments.raw("body")
+    if isinstance(body, dict | list):
+        body = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+        headers.setdefault("Content-Type", "application/json")
+    elif body is not None and not isinstance(body, str):
+        raise SpecError(
+            f"{arguments.call}(): body= must be a string, a dict or a list, not {body!r}"
+        )
+    request = HttpRequest(method, path, headers, None if body is None else body.encode())
+    return Call(partial(exchange, request), f"{method} {path}", {"path": path})
+
+
+def _checked_headers(arguments: Arguments) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in arguments.get("headers", dict, {}).items():
+        about = f"{arguments.call}(): the header {name!r}"
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise SpecError(f"{about} has an invalid name", 'Use letters, digits and "-".')
+        if not isinstance(value, str):
+            raise SpecError(f"{about} must be a string, not {value!r}")
+        if _CONTROL_CHARACTER.search(value):
+            raise SpecError(f"{about} has a line break or another control character in it")
+        if name.title() in ("Content-Length", "Transfer-Encoding"):
+            raise SpecError(f"{about} cannot be set", "Remove it: the length comes from body=.")
+        if name.title() in headers:
+            raise SpecError(f"{about} is given twice", "Header names ignore case.")
+        headers[name.title()] = value.strip(" \t")
+    return headers
+
+
+PROTOCOL = Protocol(
+    "http",
+    {
+        name: Step(("path", "body", "headers"), partial(_build, name.upper()))
+        for name in ("get", "post", "put", "patch", "delete")
+    },
+    greeting=partial(exchange, HttpRequest("GET", "/"), probing=True),
+)
