@@ -1,0 +1,127 @@
+"""The entry point: finds the command, runs it, and turns what happens into an exit code."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from faultbox import __version__
+from faultbox.cli.help import Command, command_help, overview
+from faultbox.model.errors import FaultboxError, UsageError, did_you_mean
+
+# A name of several words, such as "capsule replay", puts the command in a group.
+COMMANDS = {
+    "test": Command("faultbox.cli.test:test", "Run a spec's tests and write a bundle."),
+    "plan": Command("faultbox.cli.plan:plan", "List a spec's tests without running them."),
+    "run": Command("faultbox.cli.run:run", "Run one program under faults, without a spec."),
+    "inspect": Command("faultbox.cli.inspect:inspect", "Show or unpack what a bundle holds."),
+    "replay": Command("faultbox.cli.replay:replay", "Run a bundle's tests again."),
+    "doctor": Command("faultbox.cli.doctor:doctor", "Check what works on this machine."),
+}
+
+_UNABLE = 1
+_INTERRUPTED = 130
+_HELP_FLAGS = ("--help", "-h")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # What follows "--" is never ours, whatever it looks like.
+    split = words.index("--") if "--" in words else len(words)
+    words, rest = words[:split], words[split + 1 :]
+    debug = "--debug" in words
+    if sys.stdout is None:
+        return _UNABLE
+    try:
+        if debug:
+            _log_to_stderr()
+        code = _dispatch([word for word in words if word != "--debug"], rest)
+        sys.stdout.flush()
+    except (Exception, KeyboardInterrupt) as error:
+        code = _report(error, debug)
+        _settle_output()
+    return code
+
+
+def _dispatch(words: list[str], rest: list[str]) -> int:
+    if words[:1] == ["--version"]:
+        if words[1:] or rest:
+            raise UsageError("--version takes no arguments")
+        print(f"faultbox {__version__}")
+        return 0
+    wants_help = words[:1] == ["help"] or any(word in _HELP_FLAGS for word in words)
+    words = [word for word in words if word not in _HELP_FLAGS]
+    name, words = _find(words[1:] if words[:1] == ["help"] else words)
+    if name not in COMMANDS:
+        print(overview(name, COMMANDS), file=sys.stdout if wants_help else sys.stderr)
+        return 0 if wants_help else _UNABLE
+    if wants_help:
+        print(command_help(name, COMMANDS[name]))
+        return 0
+
+    from faultbox.cli.arguments import bind
+
+    module, _, function = COMMANDS[name].target.partition(":")
+    return int(bind(name, getattr(import_module(module), function), words, rest)())
+
+
+def _find(words: list[str]) -> tuple[str, list[str]]:
+    """The command or group that the first words name, and the words after them."""
+    path: list[str] = []
+    for word in words:
+        if " ".join(path) in COMMANDS:
+            break
+        names = [name.split() for name in COMMANDS]
+        choices = [name[len(path)] for name in names if name[: len(path)] == path]
+        if word.startswith("-"):
+            known = did_you_mean(word, ("--help", "--version", "--debug"))
+            raise UsageError(
+                f'"{word}" is not a global flag', f"{known} A command's own flags come after it."
+            )
+        if word not in choices:
+            raise UsageError(
+                f'"{" ".join([*path, word])}" is not a command', did_you_mean(word, choices)
+            )
+        path.append(word)
+    return " ".join(path), words[len(path) :]
+
+
+def _report(error: BaseException, debug: bool) -> int:
+    if isinstance(error, BrokenPipeError) and not debug:
+        return _UNABLE
+    if debug:
+        import traceback
+
+        traceback.print_exception(error)
+    if isinstance(error, KeyboardInterrupt):
+        return _INTERRUPTED
+    if isinstance(error, FaultboxError):
+        from faultbox.report import terminal
+
+        terminal.error(error)
+    elif not debug:
+        text = "".join(char if char.isprintable() else " " for char in str(error))
+        print(
+            f"error: unexpected {type(error).__name__}: {text} (rerun with --debug for details)",
+            file=sys.stderr,
+        )
+    return _UNABLE
+
+
+def _settle_output() -> None:
+    """Drops output that cannot be written, which Python would complain about as it exits."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _log_to_stderr() -> None:
+    import logging
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("debug: %(relativeCreated)6dms %(name)s: %(message)s"))
+    logger = logging.getLogger("faultbox")
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
