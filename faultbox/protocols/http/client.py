@@ -18,6 +18,7 @@ _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _KEPT_IN_PATHS = "/?%:@!$&'()*+,;=[]"
 _LONG_BODY = 1024 * 1024
+_NOT_HTTP = "the answer is not valid HTTP"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ async def exchange(
     import h11
 
     parser = h11.Connection(h11.CLIENT)
-    status, chunks, closed = 0, [], False
+    status, chunks, closed, start = 0, [], False, b""
     headers: dict[str, str] = {}
     async with connect(endpoint, tls=tls) as connection:
         head = h11.Request(
@@ -49,11 +50,14 @@ async def exchange(
             try:
                 event = parser.next_event()
             except h11.RemoteProtocolError as error:
-                problem = CLOSED_EARLY if closed else "the answer is not valid HTTP"
-                raise ExchangeError(problem) from error
+                raise ExchangeError(CLOSED_EARLY if closed else _NOT_HTTP) from error
             if event is h11.NEED_DATA:
                 data = await connection.receive()
                 closed = not data
+                # The parser would wait for a blank line, which another protocol never sends.
+                start = (start + data[:5])[:5]
+                if not b"HTTP/".startswith(start):
+                    raise ExchangeError(_NOT_HTTP)
                 parser.receive_data(data)
             elif isinstance(event, h11.Response) or (
                 isinstance(event, h11.InformationalResponse) and event.status_code == 101
