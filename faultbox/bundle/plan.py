@@ -1,0 +1,35 @@
+"""plan.json: what a spec would run. It holds names and ports, never a path or a value."""
+
+import json
+from typing import Any
+
+from faultbox.model.services import Service
+from faultbox.model.suite import Suite
+
+PLAN_VERSION = 1
+
+
+def plan_document(suite: Suite) -> dict[str, Any]:
+    tests = [{"name": test.name, "leaves": [{"name": test.name}]} for test in suite.tests]
+    return {
+        "schema_version": PLAN_VERSION,
+        "spec": suite.path.name,
+        "services": [_describe(service) for service in suite.services.values()],
+        "tests": tests,
+        "totals": {"tests": len(tests), "leaves": sum(len(test["leaves"]) for test in tests)},
+    }
+
+
+def plan_json(suite: Suite) -> bytes:
+    return json.dumps(plan_document(suite), indent=2).encode() + b"\n"
+
+
+def _describe(service: Service) -> dict[str, Any]:
+    return {
+        "name": service.name,
+        "interfaces": [
+            {"name": interface.name, "protocol": interface.protocol, "port": interface.port}
+            for interface in service.interfaces
+        ],
+        "depends_on": list(service.depends_on),
+    }

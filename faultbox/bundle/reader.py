@@ -1,0 +1,187 @@
+"""Opens a bundle: a .fb file, or a folder that one was extracted into."""
+
+import json
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO, Any, Self
+
+import ijson
+
+from faultbox import __version__
+from faultbox.bundle import limits
+from faultbox.bundle.archive import Entry, foreign, walk_archive
+from faultbox.bundle.folder import check_free, unpack, walk_folder
+from faultbox.bundle.manifest import Manifest, parse_manifest
+from faultbox.bundle.members import Member, checked_name, index, unsafe
+from faultbox.bundle.trace_reader import RecordedTest, traced_events, traced_tests
+from faultbox.model.errors import BundleError, FaultboxError, UsageError, did_you_mean
+from faultbox.model.events import Event
+from faultbox.model.results import Outcome
+
+
+class Bundle:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._documents: dict[str, dict[str, Any]] = {}
+        self._members = index(path, self._scan())
+        if "manifest.json" not in self._documents:
+            raise foreign(path, "it has no manifest.json")
+        self.manifest: Manifest = parse_manifest(self._documents["manifest.json"], path)
+        self.environment: dict[str, Any] = self._documents.get("env.json", {})
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        """Checks the whole bundle, so that damage shows before any of it is used."""
+        return cls(Path(path))
+
+    def members(self) -> list[Member]:
+        """The files, in the bundle's order."""
+        return [member for member in self._members.values() if not member.is_folder]
+
+    def content(self, name: str) -> Iterator[bytes]:
+        """One member, in chunks."""
+        names = [member.name for member in self.members()]
+        name = name.removeprefix("./")
+        if name not in names:
+            raise UsageError(f'{self.path} has no member "{name}"', did_you_mean(name, names))
+        return self._content(name)
+
+    def copy_member(self, name: str, out: IO[bytes]) -> None:
+        for chunk in self.content(name):
+            out.write(chunk)
+
+    def extract(self, folder: str | Path, prefix: str = "") -> None:
+        """Unpacks the members whose names start with `prefix`, under their full names."""
+        wanted = {name: each for name, each in self._members.items() if name.startswith(prefix)}
+        check_free(Path(folder), wanted.values())
+        with closing(self._walk()) as entries:
+            unpack(Path(folder), (entry for entry in entries if entry[0].name in wanted))
+
+    def spec_path(self, extracted_dir: Path) -> Path:
+        """The root spec, after `extract(extracted_dir)`."""
+        return extracted_dir / self._root_spec()
+
+    def recorded_tests(self) -> dict[str, RecordedTest]:
+        with self._trace() as chunks:
+            traced = {test.name: test for test in traced_tests(chunks)}
+        recorded = {}
+        for row in self.manifest.tests:
+            if row.name not in traced:
+                raise BundleError(f'{self.path} has no trace of its test "{row.name}"')
+            if row.outcome not in tuple(Outcome):
+                raise BundleError(
+                    f'{self.path} gives "{row.name}" the unknown outcome "{row.outcome}"',
+                    f"Use Faultbox {self.manifest.faultbox_version}, which wrote it.",
+                )
+            seed = self.manifest.seed if row.seed is None else row.seed
+            recorded[row.name] = traced[row.name].recorded(Outcome(row.outcome), seed)
+        return recorded
+
+    def events(self, test_name: str) -> Iterator[Event]:
+        positions = {row.name: position for position, row in enumerate(self.manifest.tests)}
+        if test_name not in positions:
+            raise UsageError(
+                f'{self.path} has no test "{test_name}"', did_you_mean(test_name, positions)
+            )
+        with self._trace() as chunks:
+            yield from traced_events(chunks, positions[test_name])
+
+    def version_warning(self) -> str | None:
+        recorded = self.manifest.faultbox_version
+        if recorded.removeprefix("v") == __version__:
+            return None
+        advice = "for an identical replay" if _same_major(recorded) else "to replay it"
+        return (
+            f"the bundle was written by Faultbox {recorded}, and this is {__version__}; "
+            f"use {recorded} {advice}"
+        )
+
+    def check_replayable(self) -> None:
+        recorded = self.manifest.faultbox_version
+        if not _same_major(recorded):
+            raise BundleError(
+                f"{self.path} was written by Faultbox {recorded}, "
+                f"another major version than {__version__}",
+                f"Replay it with Faultbox {recorded}. `faultbox inspect` still reads it.",
+            )
+        self._root_spec()
+
+    def relocator(self, extracted_dir: Path) -> Callable[[Path], Path]:
+        """Maps a path of the original tree to its extracted copy, if there is one."""
+        original = Path(self.manifest.source_root)
+        copy = extracted_dir.absolute() / "spec"
+
+        def relocate(path: Path) -> Path:
+            normal = Path(os.path.normpath(path))
+            if not original.is_absolute() or not normal.is_relative_to(original):
+                return path
+            moved = copy / normal.relative_to(original)
+            return moved if os.path.exists(moved) else path
+
+        return relocate
+
+    def replay_getenv(self) -> Callable[[str], str | None]:
+        """The recorded answers. One that was masked, or never asked for, is today's."""
+
+        def getenv(name: str) -> str | None:
+            answer = self.manifest.getenv.get(name)
+            if answer and not answer.masked:
+                return answer.value
+            if answer and name not in os.environ:
+                raise FaultboxError(
+                    f"inconclusive_env_error: {name} is masked in the bundle, and is not set here",
+                    f"Set {name} and replay again.",
+                )
+            return os.environ.get(name)
+
+        return getenv
+
+    def _walk(self) -> Generator[Entry, None, None]:
+        return walk_folder(self.path) if os.path.isdir(self.path) else walk_archive(self.path)
+
+    def _scan(self) -> Iterator[Member]:
+        for member, content in self._walk():
+            yield member
+            if member.name in ("manifest.json", "env.json") and not member.is_folder:
+                if member.size > limits.DOCUMENT_BYTES:
+                    raise unsafe(self.path, f"its {member.name} is too large")
+                raw = b"".join(content)
+                self._documents[member.name] = self._parse(member.name, raw)
+
+    def _parse(self, name: str, raw: bytes) -> dict[str, Any]:
+        try:
+            document = json.loads(raw)
+        except (ValueError, RecursionError) as error:
+            raise BundleError(f"{self.path} is damaged: {name} is not JSON: {error}") from error
+        if not isinstance(document, dict):
+            raise foreign(self.path, f"its {name} is not a JSON object")
+        return document
+
+    def _content(self, name: str) -> Generator[bytes, None, None]:
+        with closing(self._walk()) as entries:
+            for member, content in entries:
+                if member.name == name:
+                    yield from content
+                    return
+        raise BundleError(f"{self.path} has no {name}", "Copy the whole bundle again.")
+
+    @contextmanager
+    def _trace(self) -> Iterator[Iterator[bytes]]:
+        try:
+            with closing(self._content("trace.json")) as chunks:
+                yield chunks
+        except (ijson.JSONError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise BundleError(f"{self.path} has an invalid trace.json: {cause}") from error
+
+    def _root_spec(self) -> str:
+        name = f"spec/{checked_name(self.path, self.manifest.spec_root)}"
+        if name not in self._members or self._members[name].is_folder:
+            raise BundleError(f"{self.path} cannot be replayed: it does not hold its spec, {name}")
+        return name
+
+
+def _same_major(version: str) -> bool:
+    return version.removeprefix("v").partition(".")[0] == __version__.partition(".")[0]

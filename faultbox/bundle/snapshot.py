@@ -1,0 +1,143 @@
+"""Copies of the files that services need, taken before a test can change them."""
+
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from faultbox.bundle import limits
+from faultbox.bundle.destination import writing
+from faultbox.model.services import Service
+from faultbox.model.suite import Suite
+
+_NEVER_WALKED = frozenset((".git", ".hg", ".svn", ".venv", "__pycache__"))
+
+
+class Snapshot:
+    def __init__(self, suite: Suite, store: Path) -> None:
+        # From each original's absolute path to its copy, which has the same mode.
+        self.files: dict[Path, Path] = {}
+        self.folders: set[Path] = set()
+        self.warnings: list[str] = []
+        self._suite = suite
+        self._store = store
+        self._tree = common_folder([suite.path, *suite.files])
+        self._size = 0
+        self._seen: set[Path] = set()
+
+    @classmethod
+    def take(cls, suite: Suite, scratch_dir: Path) -> Self:
+        """The copies live in `scratch_dir`, which must last until the bundle is written."""
+        with writing(scratch_dir):
+            scratch_dir.mkdir(parents=True, exist_ok=True)
+            snapshot = cls(suite, Path(tempfile.mkdtemp(prefix="snapshot-", dir=scratch_dir)))
+            named = [path for each in suite.services.values() for path in snapshot._named(each)]
+            # Files first, so that a large folder cannot crowd out a program.
+            for path in named:
+                if os.path.isfile(path):
+                    snapshot._add_file(path)
+            for path in named:
+                if os.path.isdir(path):
+                    snapshot._add_folder(path)
+        return snapshot
+
+    def _named(self, service: Service) -> list[Path]:
+        named = self._if_local(service.source.binary, service)
+        if named and os.path.exists(named[0].parent.parent / "pyvenv.cfg"):
+            self._leave_out(named.pop(), "it belongs to a virtual environment, which cannot move")
+        cwd = self._if_local(str(service.folder / service.cwd), service)
+        for argument in service.args:
+            for text in filter(None, (argument, argument.partition("=")[2])):
+                if os.path.isabs(text):
+                    named += self._if_local(text, service)
+                else:
+                    named += [_normal(start / text) for start in (*cwd, service.folder)]
+        for pattern in service.files:
+            matches = glob.glob(pattern, root_dir=service.folder, recursive=True)
+            if not matches:
+                self.warnings.append(f'files= of service "{service.name}": no match for {pattern}')
+            named += [_normal(service.folder / match) for match in sorted(matches)]
+        return named + cwd
+
+    def _if_local(self, text: str, service: Service) -> list[Path]:
+        """The path, if it is absolute and either inside the tree or written as a relative one."""
+        if not os.path.isabs(text):
+            return []
+        path = _normal(text)
+        written = (word for word in self._suite.words if ".." in word and not os.path.isabs(word))
+        local = (
+            path.is_relative_to(self._tree)
+            or Path(text).is_relative_to(service.folder)
+            or any(_normal(service.folder / word) == path for word in written)
+        )
+        return [path] if local else []
+
+    def _add_folder(self, top: Path) -> None:
+        # The spec's own folder is often a whole repository; only what is named in it is taken.
+        homes = (self._suite.path, *(service.folder for service in self._suite.services.values()))
+        if any(home.is_relative_to(top) for home in homes):
+            self.folders.add(top)
+            return
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            if folder in self.folders:
+                continue
+            try:
+                entries = sorted(folder.iterdir())
+            except OSError as error:
+                self._leave_out(folder, str(error.strerror))
+                continue
+            if len(self._seen) + len(self.folders) + len(entries) > limits.SNAPSHOT_FILES:
+                self._leave_out(folder, f"a bundle takes {limits.SNAPSHOT_FILES} files at most")
+                continue
+            self.folders.add(folder)
+            for entry in entries:
+                if entry.name in _NEVER_WALKED or entry.suffix == ".fb" or entry in self._seen:
+                    continue
+                if os.path.islink(entry) and not self._links_to_local_file(entry):
+                    self._leave_out(entry, "it is a link, and not to a file of the spec's tree")
+                elif os.path.isdir(entry):
+                    pending.append(entry)
+                elif os.path.isfile(entry):
+                    self._add_file(entry)
+
+    def _links_to_local_file(self, link: Path) -> bool:
+        return os.path.isfile(link) and link.resolve().is_relative_to(self._tree.resolve())
+
+    def _add_file(self, path: Path) -> None:
+        if path in self._seen:
+            return
+        self._seen.add(path)
+        try:
+            original = path.open("rb")
+        except OSError as error:
+            self._leave_out(path, str(error.strerror))
+            return
+        with original:
+            status = os.fstat(original.fileno())
+            if self._size + status.st_size > limits.SNAPSHOT_BYTES:
+                self._leave_out(path, f"a bundle takes {limits.SNAPSHOT_BYTES >> 20} MiB of files")
+            elif len(self.files) >= limits.SNAPSHOT_FILES:
+                self._leave_out(path, f"a bundle takes {limits.SNAPSHOT_FILES} files at most")
+            else:
+                copy = self._store / str(len(self.files))
+                with copy.open("wb") as out:
+                    shutil.copyfileobj(original, out, limits.MIB)
+                copy.chmod(status.st_mode & 0o777 | 0o400)
+                self.files[path] = copy
+                self._size += status.st_size
+
+    def _leave_out(self, path: Path, why: str) -> None:
+        self.warnings.append(f"{path} is not in the bundle, so replay may miss it: {why}")
+
+
+def common_folder(files: Iterable[Path], folders: Iterable[Path] = ()) -> Path:
+    return Path(os.path.commonpath([*(file.parent for file in files), *folders]))
+
+
+def _normal(path: str | Path) -> Path:
+    return Path(os.path.normpath(path))

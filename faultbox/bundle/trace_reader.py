@@ -1,0 +1,102 @@
+"""Reads trace.json as a stream, so that memory does not grow with its events."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice, takewhile
+from typing import Any
+
+import ijson
+import msgspec
+
+from faultbox.bundle.trace_json import TraceEvent
+from faultbox.model.events import Event
+from faultbox.model.quantities import SECOND
+from faultbox.model.results import Choices, Outcome
+
+_TEST = "tests.item"
+_EVENTS = "tests.item.events"
+_Token = tuple[str, str, Any]
+
+
+@dataclass(frozen=True)
+class RecordedTest:
+    seed: int
+    outcome: Outcome
+    # Masked, like all text in a bundle.
+    reason: str
+    # Where the test failed: "" and 0 when that is not known.
+    file: str
+    line: int
+    choices: Choices
+
+
+class _Place(msgspec.Struct):
+    file: str = ""
+    line: int = 0
+
+
+class TracedTest(_Place, kw_only=True):
+    """The keys of a test that replay needs."""
+
+    name: str
+    seed: int | None = None
+    reason: str = ""
+    assertion: _Place | None = None
+    choices: Choices = {}
+
+    def recorded(self, outcome: Outcome, default_seed: int) -> RecordedTest:
+        place = self if self.file else self.assertion or self
+        seed = default_seed if self.seed is None else self.seed
+        return RecordedTest(seed, outcome, self.reason, place.file, place.line, self.choices)
+
+
+def traced_tests(chunks: Iterator[bytes]) -> Iterator[TracedTest]:
+    tokens = (token for token in _tokens(chunks) if not token[0].startswith(_EVENTS))
+    for test in ijson.items(_without_events_key(tokens), _TEST):
+        yield msgspec.convert(test, TracedTest)
+
+
+def traced_events(chunks: Iterator[bytes], position: int) -> Iterator[Event]:
+    """The events of the test at `position` in the trace."""
+    tokens = _tokens(chunks)
+    starts = (token for token in tokens if token[0] == _TEST and token[1] == "start_map")
+    if next(islice(starts, position, None), None) is None:
+        raise ValueError("it has fewer tests than the manifest")
+    inside = takewhile(lambda token: token[0] != _TEST or token[1] != "end_map", tokens)
+    for item in ijson.items(inside, f"{_EVENTS}.item"):
+        event = msgspec.convert(item, TraceEvent)
+        yield Event(
+            event.seq,
+            _nanoseconds(event.timestamp),
+            event.type,
+            event.event_type or event.type,
+            event.service,
+            event.fields,
+            event.vector_clock,
+        )
+
+
+class _Reader:
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+
+    def read(self, size: int) -> bytes:
+        # ijson reads nothing at first, to learn whether the file is binary.
+        return next(self._chunks, b"") if size else b""
+
+
+def _tokens(chunks: Iterator[bytes]) -> Iterator[_Token]:
+    tokens: Iterator[_Token] = ijson.parse(_Reader(chunks))
+    return tokens
+
+
+def _without_events_key(tokens: Iterator[_Token]) -> Iterator[_Token]:
+    return (token for token in tokens if token != (_TEST, "map_key", "events"))
+
+
+def _nanoseconds(timestamp: str) -> int:
+    # datetime stops at microseconds.
+    fraction = "".join(takewhile(str.isdigit, timestamp.partition(".")[2]))
+    seconds = datetime.fromisoformat(timestamp).replace(microsecond=0).timestamp()
+    return int(seconds) * SECOND + int(fraction[:9].ljust(9, "0"))

@@ -1,0 +1,184 @@
+"""Writes a bundle, which appears whole or not at all."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import tarfile
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from faultbox.bundle import limits
+from faultbox.bundle.compression import Compression, compressing
+from faultbox.bundle.destination import numbered, writing
+from faultbox.bundle.manifest import build_manifest
+from faultbox.bundle.masking import Masker
+from faultbox.bundle.plan import plan_json
+from faultbox.bundle.replay_script import replay_script
+from faultbox.bundle.snapshot import Snapshot, common_folder
+from faultbox.model.results import RunResult
+from faultbox.model.suite import Suite
+
+_UNSAFE_IN_NAME = re.compile(r"^\.|[^\w.,=+\[\]-]")
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class WrittenBundle:
+    path: Path
+    warnings: list[str]
+
+
+def write_bundle(
+    destination: Path,
+    run: RunResult,
+    suite: Suite,
+    *,
+    environment: dict[str, Any],
+    trace: Path,
+    masker: Masker,
+    snapshot: Snapshot,
+    compression: Compression = "gzip",
+    overwrite: bool = False,
+) -> WrittenBundle:
+    """`trace` is a file from `write_trace`; `reserve_destination` gives the name for both."""
+    root = common_folder([suite.path, *suite.files, *snapshot.files], snapshot.folders)
+    manifest = build_manifest(run, suite, root, masker)
+    warnings = list(snapshot.warnings)
+    with writing(destination):
+        descriptor, partial = tempfile.mkstemp(".partial", ".faultbox-", destination.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                with compressing(file, compression) as stream:
+                    tar = _Tar(stream, int(run.started_at.timestamp()))
+                    tar.add("manifest.json", _json(msgspec.to_builtins(manifest)))
+                    tar.add("env.json", _json(masker.values(environment)))
+                    tar.add_file("trace.json", trace, 0o644)
+                    tar.add("plan.json", plan_json(suite))
+                    tar.add("replay.sh", replay_script(destination.name, manifest), 0o755)
+                    warnings += _add_spec(tar, root, suite, snapshot, masker)
+                    warnings += _add_logs(tar, run, masker)
+                    warnings += tar.finish()
+                file.flush()
+                os.fsync(descriptor)
+            path = _publish(partial, destination, overwrite)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    if path != destination:
+        warnings.append(f"{destination} exists, so the bundle is {path.name}; replay that name")
+    return WrittenBundle(path, warnings)
+
+
+class _Tar:
+    def __init__(self, stream: IO[bytes], mtime: int) -> None:
+        self._archive = tarfile.TarFile(fileobj=stream, mode="w", copybufsize=limits.MIB)
+        self._mtime = mtime
+
+    def add(self, name: str, content: bytes, mode: int = 0o644) -> None:
+        self._archive.addfile(self._header(name, len(content), mode), io.BytesIO(content))
+
+    def add_file(self, name: str, path: Path, mode: int) -> None:
+        with path.open("rb") as file:
+            self._archive.addfile(self._header(name, path.stat().st_size, mode), file)
+
+    def add_folder(self, name: str) -> None:
+        header = self._header(name, 0, 0o755)
+        header.type = tarfile.DIRTYPE
+        self._archive.addfile(header)
+
+    def finish(self) -> list[str]:
+        members = len(self._archive.getmembers())
+        self._archive.close()
+        if members > limits.MEMBERS or self._archive.offset > limits.UNPACKED_BYTES:
+            return ["the bundle is too large for inspect and replay; run fewer tests at a time"]
+        return []
+
+    def _header(self, name: str, size: int, mode: int) -> tarfile.TarInfo:
+        header = tarfile.TarInfo(name)
+        header.size, header.mode, header.mtime = size, mode, self._mtime
+        return header
+
+
+def _add_spec(tar: _Tar, root: Path, suite: Suite, snapshot: Snapshot, masker: Masker) -> list[str]:
+    files = {*suite.files, *snapshot.files}
+    with_secrets = []
+    for path in sorted(files, key=lambda path: (path != suite.path, path)):
+        name = f"spec/{path.relative_to(root)}"
+        copy = snapshot.files.get(path)
+        mode = copy.stat().st_mode & 0o777 if copy else 0o644
+        if copy and path not in suite.files:
+            tar.add_file(name, copy, mode)
+            content = _start_of_text(copy)
+        else:
+            content = suite.files[path]
+            tar.add(name, content, mode)
+        if masker.raw(content) != content:
+            with_secrets.append(name)
+    for folder in sorted(snapshot.folders - {parent for file in files for parent in file.parents}):
+        tar.add_folder(f"spec/{folder.relative_to(root)}")
+    return [
+        f"{name} holds a secret, and spec/ is not masked; read it with getenv() instead"
+        for name in with_secrets
+    ]
+
+
+def _start_of_text(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(limits.MIB)
+    return b"" if b"\0" in start else start
+
+
+def _add_logs(tar: _Tar, run: RunResult, masker: Masker) -> list[str]:
+    warnings = []
+    runs: Counter[str] = Counter()
+    for test in run.tests:
+        runs[test.name] += 1
+        folder = _one_name(test.name) + (f"~{runs[test.name]}" if runs[test.name] > 1 else "")
+        for log in test.logs:
+            name = f"services/{folder}/{_one_name(log.service)}.{log.stream}"
+            try:
+                # Whole, so that no secret straddles two reads. The runner caps a log's size.
+                content = log.path.read_bytes()
+            except OSError as error:
+                warnings.append(f"{name} is not in the bundle: {error.strerror}")
+            else:
+                tar.add(name, masker.raw(content))
+    return warnings
+
+
+def _one_name(text: str) -> str:
+    """Any text as a single file name. Different texts give different names."""
+    name = _UNSAFE_IN_NAME.sub(lambda found: "%" + os.fsencode(found[0]).hex("%").upper(), text)
+    encoded = name.encode()
+    if 0 < len(encoded) <= _LONGEST_NAME:
+        return name
+    start = encoded[:_LONGEST_NAME].decode(errors="ignore")
+    return f"{start}~{hashlib.sha256(encoded).hexdigest()[:16]}"
+
+
+def _json(document: Any) -> bytes:
+    return json.dumps(document, indent=2).encode() + b"\n"
+
+
+def _publish(partial: str, destination: Path, overwrite: bool) -> Path:
+    if overwrite:
+        os.replace(partial, destination)
+        return destination
+    return next(path for path in numbered(destination) if _publish_if_free(partial, path))
+
+
+def _publish_if_free(partial: str, path: Path) -> bool:
+    try:
+        os.link(partial, path)
+    except OSError:
+        if os.path.lexists(path):
+            return False
+        # Some file systems, such as folders shared with a virtual machine, have no hard links.
+        os.rename(partial, path)
+    return True
