@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from faultbox.linux import syscalls
-from faultbox.linux.operands import OPERANDS
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.model.families import FAMILIES, members
+from faultbox.model.operands import OPERANDS
 from faultbox.model.rules import Action, Short, SyscallRule
 from faultbox.model.services import Operation
+from faultbox.model.syscall_names import SYSCALL_NAMES
 
 MAX_GLOB_BYTES = 512
 _SHORTENABLE = frozenset((*FAMILIES["write"], "sendto", "sendmsg"))
@@ -18,21 +18,16 @@ _WITH_PEER = frozenset(
 
 
 def resolve(name: str, ops: Mapping[str, Operation] | None = None) -> tuple[str, ...]:
-    """The syscalls that a syscall, family or operation name stands for here."""
+    """The syscalls that a syscall, family or operation name stands for."""
     ops = ops or {}
     if name in ops:
         return tuple(dict.fromkeys(call for part in ops[name].syscalls for call in resolve(part)))
-    if found := present(members(name)):
-        return found
+    if name in SYSCALL_NAMES:
+        return members(name)
     raise SpecError(
         f'"{name}" is not a syscall, a family or an operation of this service',
-        did_you_mean(name, [*ops, *FAMILIES, *syscalls.numbers()]),
+        did_you_mean(name, [*ops, *SYSCALL_NAMES]),
     )
-
-
-def present(names: Iterable[str]) -> tuple[str, ...]:
-    """Those of `names` that are syscalls on this architecture."""
-    return tuple(name for name in names if name in syscalls.numbers())
 
 
 def unbound_rule(action: Action) -> SyscallRule:

@@ -1,0 +1,190 @@
+"""Decides what happens to each of one service's syscalls."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from faultbox.faults import globs
+from faultbox.faults.choices import ChoiceRecord
+from faultbox.faults.places import Places
+from faultbox.model.addresses import AddressBook
+from faultbox.model.calls import Call, TableEntry
+from faultbox.model.rules import ERRNOS, Allow, Deny, Record, Short, SyscallRule
+
+_CACHED_PATHS = 4096
+
+
+@dataclass(eq=False)
+class ArmedRule:
+    rule: SyscallRule
+    tag: int
+    glob: bytes | None
+    matched: int = 0
+    hits: int = 0
+
+    @cached_property
+    def decision_text(self) -> str:
+        return str(self.rule.action)
+
+    @cached_property
+    def only_records(self) -> bool:
+        return isinstance(self.rule.action, Record)
+
+    @property
+    def spares_system(self) -> bool:
+        return self.glob is None and not self.only_records
+
+    @property
+    def fixed_answer(self) -> int | None:
+        """The errno (0 for none) that every covered call gets, if that needs no decision."""
+        rule = self.rule
+        if rule.probability < 1 or rule.nth or rule.after or rule.to:
+            return None
+        if isinstance(rule.action, Deny):
+            return ERRNOS[rule.action.errno]
+        return 0 if isinstance(rule.action, Allow | Record) else None
+
+    def covers(self, path: bytes) -> bool:
+        if self.glob is not None:
+            return bool(path) and globs.matches(self.glob, path)
+        return not (self.spares_system and globs.is_spared(path))
+
+
+class Decision(NamedTuple):
+    """The rule that fired, or else the first one that matched."""
+
+    armed: ArmedRule
+    fired: bool
+    path: str
+
+
+class _Candidate(NamedTuple):
+    armed: ArmedRule
+    path: str
+    point: str
+
+
+class _InForce(NamedTuple):
+    """Replaced whole, so that the deciding thread never sees half of a change."""
+
+    rules: tuple[ArmedRule, ...]
+    candidates: dict[tuple[str, tuple[bytes, ...]], list[_Candidate]]
+
+
+class RuleEngine:
+    """Rules are consulted newest first, and the first that fires decides."""
+
+    def __init__(
+        self, service: str, choices: ChoiceRecord, places: Places, addresses: AddressBook
+    ) -> None:
+        self.service = service
+        self.places = places
+        # Every rule that was ever armed, by tag.
+        self.history: list[ArmedRule] = []
+        self._choices = choices
+        self._addresses = addresses
+        self._in_force = _InForce((), {})
+
+    @property
+    def rules(self) -> tuple[ArmedRule, ...]:
+        return self._in_force.rules
+
+    def arm(self, rules: Sequence[SyscallRule]) -> list[ArmedRule]:
+        first = len(self.history)
+        armed = [ArmedRule(rule, tag, self._glob(rule)) for tag, rule in enumerate(rules, first)]
+        self.history += armed
+        self._put_in_force([*armed, *self.rules])
+        return armed
+
+    def disarm(self, armed: Sequence[ArmedRule]) -> None:
+        self._put_in_force(each for each in self.rules if each not in armed)
+
+    def table(self) -> list[TableEntry]:
+        with_descriptor = {
+            syscall
+            for armed in self.rules
+            if armed.rule.to or isinstance(armed.rule.action, Short)
+            for syscall in armed.rule.syscalls
+        }
+        return [
+            TableEntry(
+                syscall,
+                armed.tag,
+                armed.glob,
+                armed.spares_system,
+                armed.fixed_answer,
+                syscall in with_descriptor,
+            )
+            for armed in self.rules
+            for syscall in armed.rule.syscalls
+        ]
+
+    def decide(self, call: Call) -> Decision | None:
+        """None when no rule matches."""
+        decision = None
+        for armed, path, point in self._candidates(call):
+            rule = armed.rule
+            if not self._applies(rule, call):
+                continue
+            armed.matched += 1
+            if self._fires(armed, point):
+                armed.hits += 1
+                return Decision(armed, True, path)
+            decision = decision or Decision(armed, False, path)
+        return decision
+
+    def answered(self, tag: int, path: bytes) -> Decision:
+        """Accounts for a call that the carrier answered from the table."""
+        armed = self.history[tag]
+        fired = not armed.only_records
+        armed.matched += 1
+        armed.hits += fired
+        return Decision(armed, fired, _readable(path))
+
+    def _glob(self, rule: SyscallRule) -> bytes | None:
+        if rule.path is not None:
+            return globs.anchor(rule.path, self.places.cwd, self.places.data)
+        return globs.SOCKETS if rule.to else None
+
+    def _put_in_force(self, rules: Iterable[ArmedRule]) -> None:
+        self._in_force = _InForce(tuple(sorted(rules, key=lambda armed: armed.only_records)), {})
+
+    def _candidates(self, call: Call) -> list[_Candidate]:
+        rules, cache = self._in_force
+        key = (call.syscall, call.paths)
+        if (found := cache.get(key)) is None:
+            if len(cache) >= _CACHED_PATHS:
+                cache.clear()
+            found = cache[key] = [
+                self._candidate(armed, _readable(path))
+                for armed in rules
+                if call.syscall in armed.rule.syscalls
+                and (path := next(filter(armed.covers, call.paths), None)) is not None
+            ]
+        return found
+
+    def _candidate(self, armed: ArmedRule, path: str) -> _Candidate:
+        point = f"{self.service} {armed.rule} @{self.places.stable_name(path)}"
+        return _Candidate(armed, path, point)
+
+    def _applies(self, rule: SyscallRule, call: Call) -> bool:
+        if isinstance(rule.action, Short) and call.size <= rule.action.length:
+            return False
+        if rule.to is None:
+            return True
+        # A service's own interface is the near end of the connections that it accepts.
+        ends = (call.peer, call.local) if rule.to.service == self.service else (call.peer,)
+        return rule.to in map(self._addresses.interface_at, ends)
+
+    def _fires(self, armed: ArmedRule, point: str) -> bool:
+        rule = armed.rule
+        if armed.matched <= rule.after or rule.nth not in (None, armed.matched):
+            return False
+        if rule.probability < 1:
+            return self._choices.chance(point, rule.probability)
+        return not armed.only_records
+
+
+def _readable(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")

@@ -1,0 +1,86 @@
+"""Reads a /proc, which may be that of another PID namespace."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+_PF_EXITING = 0x4
+
+
+class ProcFS:
+    def __init__(self, folder: int) -> None:
+        self._folder = folder
+
+    @classmethod
+    def own(cls) -> "ProcFS":
+        return cls(os.open("/proc", os.O_RDONLY | os.O_DIRECTORY))
+
+    def close(self) -> None:
+        folder, self._folder = self._folder, -1
+        if folder >= 0:
+            os.close(folder)
+
+    def open(self, name: str, flags: int = os.O_RDONLY) -> int:
+        return os.open(name, flags, dir_fd=self._folder)
+
+    def read(self, name: str) -> bytes:
+        with open(self.open(name), "rb", buffering=0) as file:
+            return file.readall()
+
+    def link(self, name: str) -> str:
+        return os.readlink(name, dir_fd=self._folder)
+
+    def numbered(self, name: str = ".") -> list[int]:
+        """The entries of a folder that are numbers: processes, threads or descriptors."""
+        folder = self.open(name, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            return sorted(int(entry) for entry in os.listdir(folder) if entry.isdigit())
+        finally:
+            os.close(folder)
+
+    def read_memory(self, pid: int, address: int, length: int) -> bytes:
+        memory = self.open(f"{pid}/mem")
+        try:
+            return os.pread(memory, length, address) if address < 2**63 else b""
+        finally:
+            os.close(memory)
+
+    def is_exiting(self, pid: int) -> bool:
+        """True from the moment a process starts to die, before its sockets close."""
+        stat = self._stat(pid)
+        return not stat or bool(int(stat[6]) & _PF_EXITING)
+
+    def parent(self, pid: int) -> int:
+        stat = self._stat(pid)
+        return int(stat[1]) if stat else 0
+
+    def descendants(self, root: int) -> list[int]:
+        children = defaultdict(list)
+        for pid in self.numbered():
+            children[self.parent(pid)].append(pid)
+        found = list(children[root])
+        for pid in found:
+            found += children[pid]
+        return found
+
+    def socket_inodes(self, pid: int) -> Iterator[int]:
+        """Raises PermissionError when we may not look."""
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            for descriptor in self.numbered(f"{pid}/fd"):
+                with contextlib.suppress(FileNotFoundError):
+                    if (target := self.link(f"{pid}/fd/{descriptor}")).startswith("socket:["):
+                        yield int(target[8:-1])
+
+    def command_line(self, pid: int) -> str:
+        try:
+            return self.read(f"{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
+        except OSError:
+            return ""
+
+    def _stat(self, pid: int) -> list[bytes]:
+        """The fields after the name; none when the process is gone."""
+        try:
+            return self.read(f"{pid}/stat").rpartition(b")")[2].split()
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            return []

@@ -1,0 +1,108 @@
+/* Looks into the thread that is waiting for an answer. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "shim.h"
+
+int proc = -1;
+
+void open_proc(void)
+{
+    char self[16] = "";
+    proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (proc < 0 || readlinkat(proc, "self", self, sizeof self - 1) < 0)
+        die("read /proc");
+    errno = ESRCH;
+    if (atoi(self) != getpid())
+        die("use a /proc from another PID namespace");
+}
+
+static int read_link(pid_t tid, int fd, char *path)
+{
+    static const char deleted[] = " (deleted)";
+    char link[48];
+    if (fd == AT_FDCWD)
+        snprintf(link, sizeof link, "%d/cwd", tid);
+    else
+        snprintf(link, sizeof link, "%d/fd/%d", tid, fd);
+    ssize_t length = readlinkat(proc, link, path, PATH_MAX), mark = sizeof deleted - 1;
+    if (length < 0)
+        return errno;
+    if (length > mark && !memcmp(path + length - mark, deleted, mark))
+        length -= mark;
+    path[length] = '\0';
+    return 0;
+}
+
+static int read_string(pid_t tid, uint64_t address, char *text)
+{
+    /* In two pieces, because the page after the string may not be mapped. */
+    size_t first = PATH_MAX - address % PATH_MAX;
+    struct iovec to = {text, PATH_MAX};
+    struct iovec from[] = {{(void *)address, first}, {(void *)(address + first), PATH_MAX - first}};
+    ssize_t length = process_vm_readv(tid, &to, 1, from, 2, 0);
+    if (length < 0)
+        return errno;
+    return memchr(text, '\0', length) ? 0 : EFAULT;
+}
+
+/* Appends `name` to the absolute `path`, resolving "." and ".." by their spelling. */
+static void join(char *path, char *name)
+{
+    size_t length = strcmp(path, "/") ? strlen(path) : 0;
+    for (char *rest, *part = strtok_r(name, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
+        if (!strcmp(part, ".."))
+            while (length && path[--length] != '/') {}
+        else if (strcmp(part, "."))
+            length += sprintf(path + length, "/%s", part);
+    }
+    strcpy(path + length, length ? "" : "/");
+}
+
+/* Leaves `path` empty when the call names no file. Returns an errno when we may not look. */
+int read_operand(const struct seccomp_notif *call, struct operand operand, char *path)
+{
+    char name[PATH_MAX];
+    int error = 0;
+    *path = *name = '\0';
+    if (operand.fd < 0 && operand.path < 0)
+        return 0;
+    if (operand.path >= 0 && call->data.args[operand.path])
+        error = read_string(call->pid, call->data.args[operand.path], name);
+    if (!error && *name != '/')
+        error = read_link(call->pid, operand.fd < 0 ? AT_FDCWD : (int)call->data.args[operand.fd], path);
+    if (!error && *name)
+        join(path, name);
+    /* A bad descriptor or pointer is for the kernel to refuse, and a dead caller needs nothing. */
+    return error == ENOENT || error == EFAULT || error == ESRCH ? 0 : error;
+}
+
+static pid_t process_of(pid_t tid)
+{
+    char name[32], status[512] = "";
+    snprintf(name, sizeof name, "%d/status", tid);
+    int file = openat(proc, name, O_RDONLY | O_CLOEXEC);
+    char *line = read(file, status, sizeof status - 1) > 0 ? strstr(status, "\nTgid:") : NULL;
+    close(file);
+    return line ? atoi(line + 6) : tid;
+}
+
+int copy_descriptor(pid_t tid, int fd)
+{
+    const int thread = O_EXCL; /* PIDFD_THREAD, from Linux 6.9 */
+    int pidfd = syscall(SYS_pidfd_open, tid, thread);
+    if (pidfd < 0)
+        pidfd = syscall(SYS_pidfd_open, process_of(tid), 0);
+    if (pidfd < 0)
+        return -1;
+    int copy = syscall(SYS_pidfd_getfd, pidfd, fd, 0), error = errno;
+    close(pidfd);
+    errno = error;
+    return copy;
+}

@@ -1,0 +1,48 @@
+/* What Faultbox and the shim say to each other, one message a packet. wire.py mirrors this. */
+#pragma once
+#include <stdint.h>
+
+#define WIRE_VERSION 1
+#define MESSAGE_LIMIT (128 * 1024)
+#define SYSCALL_LIMIT 512
+
+enum message_type {
+    /* To the shim. */
+    LAUNCH = 1, TABLE, SYNC, ANSWER, SIGNAL,
+    /* From the shim. */
+    STARTED = 101, FAILED, ASK, REPORTS, SYNCED, EXITED,
+};
+
+/* Followed by the groups, then the filter's instructions. A uid of -1 keeps the shim's user. */
+struct launch { uint32_t type; int32_t uid, gid; uint32_t groups, instructions; };
+
+/* Followed by the entries, sorted by syscall, then NUL-ended globs: the spared ones first. */
+struct table { uint32_t type, entries, spared; };
+
+enum entry_flags {
+    ENTRY_ASK = 1,     /* Faultbox decides. Otherwise answer `error` (0 lets it through) and report. */
+    ENTRY_GLOB = 2,    /* Matches only paths that fit the glob. */
+    ENTRY_SPARES = 4,  /* Does not match spared paths. */
+    ENTRY_SEND_FD = 8, /* The question carries a copy of the call's descriptor. */
+};
+
+/* Argument positions, or -1: a descriptor, a path, or a folder and a path inside it. */
+struct operand { int8_t fd, path; };
+struct entry { uint16_t nr, flags; struct operand operands[2]; int32_t error; uint32_t tag, glob; };
+
+struct answer { uint32_t type; int32_t error; uint64_t id; int64_t value; uint32_t proceed, pad; };
+
+/* SIGNAL, EXITED (a wait status), and FAILED (an errno, followed by what was being tried). */
+struct number { uint32_t type; int32_t value; };
+
+/* Carries the shim's /proc, in which all the ids that it reports are valid. */
+struct started { uint32_t type, version, shim_pid, child_pid; };
+
+/* Followed by two NUL-ended paths. `unreadable` is the errno that hid a path or descriptor. */
+struct ask { uint32_t type, tid; uint64_t id, args[6]; uint32_t nr, unreadable; };
+
+/* REPORTS is a type, then any number of these, each followed by its path. */
+struct report { uint64_t time_ns; uint32_t tag, tid; uint16_t nr, path_length; } __attribute__((packed));
+
+/* The reply to TABLE and to SYNC. Everything decided before it has been reported. */
+struct synced { uint32_t type, pad; uint64_t calls[SYSCALL_LIMIT]; };

@@ -1,0 +1,207 @@
+/* The hot path: answers from the table what it can, and passes the rest to Faultbox. */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "shim.h"
+
+/* Older headers lack these. */
+#define NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SYNC_WAKE_UP 1UL
+
+static int listener = -1;
+
+/* Held from a call's count to its answer, so that SYNCED accounts for all that has had effect. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct table *table;
+static const struct entry *first_entry[SYSCALL_LIMIT], *end_of_entries;
+static const char *globs;
+static struct synced counts = {.type = SYNCED};
+static struct { uint32_t type; char body[32 * 1024]; } reports = {.type = REPORTS};
+static size_t reports_length;
+
+static void flush_locked(void)
+{
+    if (reports_length)
+        send_message(&reports, sizeof reports.type + reports_length, -1);
+    reports_length = 0;
+}
+
+static bool respond(uint64_t id, bool proceed, int error, int64_t value)
+{
+    struct seccomp_notif_resp response = {id, value, -error, proceed ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0};
+    int result;
+    do
+        result = ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    while (result < 0 && errno == EINTR);
+    if (result < 0 && errno != ENOENT) /* ENOENT: the caller is gone. */
+        die("answer a syscall");
+    return result == 0;
+}
+
+static void report(const struct seccomp_notif *call, const struct entry *entry, const char *path)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (!respond(call->id, !entry->error, entry->error, 0))
+        return;
+    struct report head = {now.tv_sec * 1000000000ULL + now.tv_nsec, entry->tag, call->pid, entry->nr, strlen(path)};
+    if (reports_length + sizeof head + head.path_length > sizeof reports.body)
+        flush_locked();
+    memcpy(mempcpy(reports.body + reports_length, &head, sizeof head), path, head.path_length);
+    reports_length += sizeof head + head.path_length;
+}
+
+static void ask(const struct seccomp_notif *call, const struct entry *entry, char paths[2][PATH_ROOM], int unreadable)
+{
+    static struct { struct ask head; char paths[2 * PATH_ROOM]; } message;
+    int fd = -1;
+    if (entry->flags & ENTRY_SEND_FD && !unreadable) {
+        fd = copy_descriptor(call->pid, call->data.args[entry->operands[0].fd]);
+        if (fd < 0 && errno != EBADF && errno != ESRCH)
+            unreadable = errno;
+    }
+    message.head = (struct ask){ASK, call->pid, call->id, {0}, entry->nr, unreadable};
+    memcpy(message.head.args, call->data.args, sizeof message.head.args);
+    char *end = stpcpy(stpcpy(message.paths, paths[0]) + 1, paths[1]) + 1;
+    flush_locked();
+    send_message(&message, end - (char *)&message, fd);
+    if (fd >= 0)
+        close(fd);
+}
+
+static bool is_spared(const char *path)
+{
+    const char *glob = globs;
+    for (uint32_t i = 0; i < table->spared; i++, glob += strlen(glob) + 1)
+        if (glob_matches(glob, path))
+            return true;
+    return false;
+}
+
+static bool covers(const struct entry *entry, const char *path)
+{
+    if (entry->flags & ENTRY_GLOB)
+        return *path && glob_matches(globs + entry->glob, path);
+    return !(entry->flags & ENTRY_SPARES && is_spared(path));
+}
+
+static void decide(const struct seccomp_notif *call)
+{
+    static char paths[2][PATH_ROOM];
+    unsigned nr = call->data.nr;
+    const struct entry *entry = NULL;
+    if (nr < SYSCALL_LIMIT) {
+        counts.calls[nr]++;
+        entry = first_entry[nr];
+    }
+    if (entry) {
+        int first_error = read_operand(call, entry->operands[0], paths[0]);
+        int second_error = read_operand(call, entry->operands[1], paths[1]);
+        int unreadable = first_error ? first_error : second_error;
+        for (; entry < end_of_entries && entry->nr == nr; entry++) {
+            bool first = covers(entry, paths[0]);
+            if (!first && !unreadable && !(*paths[1] && covers(entry, paths[1])))
+                continue;
+            if (unreadable || entry->flags & ENTRY_ASK)
+                ask(call, entry, paths, unreadable);
+            else
+                report(call, entry, paths[!first]);
+            return;
+        }
+    }
+    respond(call->id, true, 0, 0);
+}
+
+static void *answer_for_ever(void *unused)
+{
+    for (;;) {
+        struct seccomp_notif call = {0};
+        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
+            pthread_mutex_lock(&lock);
+            decide(&call);
+            pthread_mutex_unlock(&lock);
+        } else if (errno == ENOENT) {
+            struct pollfd state = {listener, POLLIN, 0};
+            if (poll(&state, 1, 0) > 0 && state.revents & POLLHUP)
+                return unused;
+        } else if (errno != EINTR) {
+            die("receive a syscall");
+        }
+    }
+}
+
+void start_answering(int fd)
+{
+    pthread_t thread;
+    listener = fd;
+    /* Halves the cost of a call, where the kernel has it. */
+    ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
+    if ((errno = pthread_create(&thread, NULL, answer_for_ever, NULL)))
+        die("start a thread");
+}
+
+static bool is_valid_table(const struct table *head, size_t length)
+{
+    if (length <= sizeof *head || head->entries > (length - sizeof *head - 1) / sizeof(struct entry))
+        return false;
+    const struct entry *entries = (const void *)(head + 1);
+    const char *pool = (const void *)(entries + head->entries), *end = (const char *)head + length;
+    size_t strings = 0;
+    for (const char *byte = pool; byte < end; byte++)
+        strings += !*byte;
+    for (const struct entry *entry = entries; entry < entries + head->entries; entry++) {
+        const struct operand *operands = entry->operands;
+        if (entry->nr >= SYSCALL_LIMIT || entry->glob >= (size_t)(end - pool)
+            || operands[0].fd > 5 || operands[0].path > 5 || operands[1].fd > 5 || operands[1].path > 5
+            || (entry->flags & ENTRY_SEND_FD && operands[0].fd < 0))
+            return false;
+    }
+    return !end[-1] && strings >= head->spared;
+}
+
+bool set_table(const void *message, size_t length)
+{
+    struct table *copy = is_valid_table(message, length) ? malloc(length) : NULL;
+    if (!copy)
+        return false;
+    pthread_mutex_lock(&lock);
+    free(table);
+    table = memcpy(copy, message, length);
+    const struct entry *entries = (const void *)(table + 1);
+    end_of_entries = entries + table->entries;
+    globs = (const char *)end_of_entries;
+    memset(first_entry, 0, sizeof first_entry);
+    for (uint32_t i = table->entries; i-- > 0;)
+        first_entry[entries[i].nr] = entries + i;
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+void answer(const struct answer *message)
+{
+    respond(message->id, message->proceed, message->error, message->value);
+}
+
+/* Returns whether more reports may come. */
+bool flush_reports(void)
+{
+    pthread_mutex_lock(&lock);
+    flush_locked();
+    bool armed = table && table->entries;
+    pthread_mutex_unlock(&lock);
+    return armed;
+}
+
+void send_synced(void)
+{
+    pthread_mutex_lock(&lock);
+    flush_locked();
+    send_message(&counts, sizeof counts, -1);
+    pthread_mutex_unlock(&lock);
+}

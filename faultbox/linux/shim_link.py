@@ -1,0 +1,195 @@
+"""Faultbox's end of the socket to one shim."""
+
+import contextlib
+import os
+import socket
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from faultbox.linux import syscalls, wire
+from faultbox.linux.carrier import Decider, Question
+from faultbox.linux.procfs import ProcFS
+from faultbox.model.calls import Call, TableEntry
+from faultbox.model.errors import FaultboxError, InjectionError, LaunchError
+
+REPLY_TIMEOUT = 15.0
+_RECEIVE_SIZE = 40 * 1024
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
+_CLOEXEC = int(socket.MSG_CMSG_CLOEXEC)
+_NO_WAIT = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+
+def shim_path() -> Path:
+    path = Path(__file__).with_name("faultbox-shim")
+    if not os.access(path, os.X_OK):
+        raise LaunchError(
+            f"Faultbox's shim is missing or cannot be executed: {path}",
+            "Install Faultbox again with pip, or run `make` in its checkout.",
+        )
+    return path
+
+
+class Started(NamedTuple):
+    proc: ProcFS
+    shim_pid: int
+    child_pid: int
+
+
+class ShimFailure(NamedTuple):
+    attempt: str
+    errno: int
+
+    def __str__(self) -> str:
+        return f"cannot {self.attempt}: {os.strerror(self.errno)}"
+
+
+class ShimLink:
+    """A `Carrier`. One thread reads the socket and runs the decider, without an event loop."""
+
+    def __init__(
+        self, channel: socket.socket, service: str, on_break: Callable[[FaultboxError], None]
+    ) -> None:
+        self.started: Future[Started] = Future()
+        # The service's wait status.
+        self.exited: Future[int] = Future()
+        # Done once nothing more will come from the shim.
+        self.lost: Future[None] = Future()
+        self.failure: ShimFailure | None = None
+        self._channel = channel
+        self._service = service
+        self._on_break = on_break
+        self._closing = False
+        self._broken: FaultboxError | None = None
+        self._requesting = threading.Lock()
+        self._replies: deque[Future[dict[str, int]]] = deque()
+        self._backlog = ThreadPoolExecutor(1, "shim-backlog")
+        self._reader: threading.Thread | None = None
+
+    def listen(self, decider: Decider) -> None:
+        self._reader = threading.Thread(target=self._read, args=(decider,), daemon=True)
+        self._reader.start()
+
+    @property
+    def proc(self) -> ProcFS:
+        return self.started.result().proc
+
+    def launch(self, seccomp_filter: bytes, identity: wire.Identity | None) -> None:
+        self._send(wire.launch(seccomp_filter, identity))
+
+    def set_table(self, entries: Sequence[TableEntry], spared: Sequence[bytes]) -> dict[str, int]:
+        return self._request(wire.table(entries, spared))
+
+    def sync(self) -> dict[str, int]:
+        return self._request(wire.TYPE.pack(wire.SYNC))
+
+    def proceed(self, question_id: int) -> None:
+        self._send(wire.ANSWER_BODY.pack(wire.ANSWER, 0, question_id, 0, True))
+
+    def answer(self, question_id: int, error: int, value: int = 0) -> None:
+        self._send(wire.ANSWER_BODY.pack(wire.ANSWER, error, question_id, value, False))
+
+    def signal(self, number: int) -> None:
+        """Sends a signal to the service's whole tree."""
+        self._send(wire.NUMBER.pack(wire.SIGNAL, number))
+
+    def close(self) -> None:
+        """Hangs up, at which the shim kills what it launched. Reads on until the shim is gone."""
+        self._closing = True
+        for direction, patience in ((socket.SHUT_WR, 5.0), (socket.SHUT_RDWR, None)):
+            with contextlib.suppress(OSError):
+                self._channel.shutdown(direction)
+            if self._reader:
+                self._reader.join(patience)
+        self._backlog.shutdown()
+        self._channel.close()
+        if self.started.done() and not self.started.exception():
+            self.proc.close()
+
+    def _send(self, message: bytes) -> None:
+        # The reader must never block here: the shim may be waiting for it to read.
+        try:
+            self._channel.send(message, _NO_WAIT)
+        except BlockingIOError:
+            with contextlib.suppress(RuntimeError):
+                self._backlog.submit(self._channel.send, message, socket.MSG_NOSIGNAL)
+        except OSError:
+            pass  # The reader sees the same hang-up, and reports it.
+
+    def _request(self, message: bytes) -> dict[str, int]:
+        reply: Future[dict[str, int]] = Future()
+        with self._requesting:
+            if self._broken:
+                raise self._broken
+            self._replies.append(reply)
+            self._send(message)
+        try:
+            return reply.result(REPLY_TIMEOUT)
+        except TimeoutError:
+            raise self._break(f"has not answered for {REPLY_TIMEOUT:g} s") from None
+
+    def _read(self, decider: Decider) -> None:
+        receive, names = self._channel.recvmsg, syscalls.names()
+        unpack_ask, ask_size = wire.ASK_HEAD.unpack_from, wire.ASK_HEAD.size
+        try:
+            while True:
+                message, attached, _, _ = receive(_RECEIVE_SIZE, _ONE_DESCRIPTOR, _CLOEXEC)
+                if not message:
+                    break
+                descriptor = struct.unpack("i", attached[0][2])[0] if attached else None
+                if message[0] != wire.ASK:
+                    self._handle(message, descriptor, decider)
+                    continue
+                thread, question_id, *args, number, unreadable = unpack_ask(message)
+                first, second, _ = message[ask_size:].split(b"\0")
+                call = Call(names[number], thread, (first, second) if second else (first,))
+                decider.asked(Question(question_id, call, args, unreadable, descriptor))
+        except ConnectionResetError:
+            pass
+        except Exception as error:
+            self._break(f"could not be followed: {error!r}").__cause__ = error
+        self._break(f"stopped: {self.failure}" if self.failure else "died")
+
+    def _handle(self, message: bytes, descriptor: int | None, decider: Decider) -> None:
+        match wire.TYPE.unpack_from(message)[0]:
+            case wire.REPORTS:
+                for report in wire.reports(message):
+                    decider.reported(report)
+            case wire.SYNCED:
+                counts = wire.call_counts(message)
+                with self._requesting:
+                    self._replies.popleft().set_result(counts)
+            case wire.STARTED if descriptor is not None:
+                version, shim_pid, child_pid = wire.STARTED_BODY.unpack_from(message)
+                if version != wire.VERSION:
+                    raise ValueError("it comes from another version of Faultbox")
+                self.started.set_result(Started(ProcFS(descriptor), shim_pid, child_pid))
+            case wire.EXITED:
+                self.exited.set_result(wire.NUMBER.unpack(message)[1])
+            case wire.FAILED:
+                attempt = message[wire.NUMBER.size :].decode(errors="replace")
+                self.failure = ShimFailure(attempt, wire.NUMBER.unpack_from(message)[1])
+            case unknown:
+                raise ValueError(f"unknown message {unknown}")
+
+    def _break(self, what_happened: str) -> FaultboxError:
+        error = InjectionError(
+            f'the shim that supervises "{self._service}" {what_happened}',
+            "Faults could no longer be injected. `faultbox doctor` checks this machine.",
+        )
+        with self._requesting:
+            if self._broken:
+                return self._broken
+            self._broken = error
+            while self._replies:
+                self._replies.popleft().set_exception(error)
+        if not self._closing:
+            self._on_break(error)
+        if not self.started.done():
+            self.started.set_exception(error)
+        self.lost.set_result(None)
+        return error

@@ -1,0 +1,89 @@
+"""The shim's messages as bytes. shim/messages.h describes each field."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from faultbox.linux import syscalls
+from faultbox.model.calls import TableEntry
+from faultbox.model.errors import SpecError
+from faultbox.model.operands import OPERANDS, Operand
+
+VERSION = 1
+MESSAGE_LIMIT = 128 * 1024
+
+LAUNCH, TABLE, SYNC, ANSWER, SIGNAL = range(1, 6)
+STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED = range(101, 107)
+
+TYPE = struct.Struct("=I")
+NUMBER = struct.Struct("=Ii")
+STARTED_BODY = struct.Struct("=4xIII")
+ASK_HEAD = struct.Struct("=4xIQ6QII")
+ANSWER_BODY = struct.Struct("=IiQqI4x")
+_ENTRY = struct.Struct("=HH4biII")
+_REPORT = struct.Struct("=QIIHH")
+_SYNCED = struct.Struct(f"=8x{syscalls.NUMBER_LIMIT}Q")
+_INSTRUCTION_SIZE = 8
+_ASK, _GLOB, _SPARES, _SEND_FD = 1, 2, 4, 8
+
+
+class Identity(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+
+class Report(NamedTuple):
+    time_ns: int
+    tag: int
+    thread: int
+    syscall: str
+    path: bytes
+
+
+def launch(seccomp_filter: bytes, identity: Identity | None) -> bytes:
+    uid, gid, groups = identity or Identity(-1, -1)
+    instructions = len(seccomp_filter) // _INSTRUCTION_SIZE
+    head = struct.pack(f"=IiiII{len(groups)}I", LAUNCH, uid, gid, len(groups), instructions, *groups)
+    return head + seccomp_filter
+
+
+def table(entries: Sequence[TableEntry], spared: Sequence[bytes]) -> bytes:
+    numbers = syscalls.numbers()
+    pool = bytearray(b"".join(glob + b"\0" for glob in spared) + b"\0")
+    offsets: dict[bytes | None, int] = {None: 0}
+    packed = []
+    native = (entry for entry in entries if entry.syscall in numbers)
+    for entry in sorted(native, key=lambda entry: numbers[entry.syscall]):
+        if entry.glob is not None and entry.glob not in offsets:
+            offsets[entry.glob] = len(pool)
+            pool += entry.glob + b"\0"
+        flags = (
+            _ASK * (entry.error is None)
+            | _GLOB * (entry.glob is not None)
+            | _SPARES * entry.spares_system
+            | _SEND_FD * entry.needs_descriptor
+        )
+        first, second, *_ = (*OPERANDS.get(entry.syscall, ()), Operand(), Operand())
+        answer = (entry.error or 0, entry.tag, offsets[entry.glob])
+        packed.append(_ENTRY.pack(numbers[entry.syscall], flags, *first, *second, *answer))
+    message = struct.pack("=III", TABLE, len(packed), len(spared)) + b"".join(packed) + pool
+    if len(message) > MESSAGE_LIMIT:
+        raise SpecError(
+            "too many rules are armed on one service at once", "Stop those that are not needed."
+        )
+    return message
+
+
+def reports(message: bytes) -> Iterator[Report]:
+    names = syscalls.names()
+    offset = TYPE.size
+    while offset < len(message):
+        time_ns, tag, thread, number, length = _REPORT.unpack_from(message, offset)
+        offset += _REPORT.size + length
+        yield Report(time_ns, tag, thread, names[number], message[offset - length : offset])
+
+
+def call_counts(message: bytes) -> dict[str, int]:
+    names = syscalls.names()
+    return {names[number]: calls for number, calls in enumerate(_SYNCED.unpack(message)) if calls}

@@ -1,0 +1,112 @@
+"""What every kind of target offers to the runner."""
+
+import asyncio
+import os
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from faultbox.faults.choices import ChoiceRecord
+from faultbox.model.addresses import AddressBook
+from faultbox.model.errors import FaultboxError
+from faultbox.model.results import ServiceLog
+from faultbox.model.services import Service
+from faultbox.model.suite import Suite
+from faultbox.protocols.endpoint import Endpoint
+from faultbox.targets.injector import Injector
+from faultbox.trace.log import EventLog
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the targets of one test share."""
+
+    suite: Suite
+    loop: asyncio.AbstractEventLoop
+    events: EventLog
+    choices: ChoiceRecord
+    addresses: AddressBook
+    # For the test's data folders and logs.
+    folder: Path
+    # The syscalls that rules may name, by service.
+    filters: Mapping[str, frozenset[str]]
+    # Ends the test as errored. May be called from any thread.
+    on_error: Callable[[FaultboxError], None]
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A wait status."""
+
+    status: int
+
+    @property
+    def signal_name(self) -> str:
+        if not os.WIFSIGNALED(self.status):
+            return ""
+        number = os.WTERMSIG(self.status)
+        return signal.Signals(number).name if number < signal.SIGRTMIN else f"signal {number}"
+
+    @property
+    def shell_code(self) -> int:
+        code = os.waitstatus_to_exitcode(self.status)
+        return code if code >= 0 else 128 - code
+
+    @property
+    def fields(self) -> dict[str, str]:
+        name = self.signal_name
+        return {"signal": name} if name else {"exit_code": str(self.shell_code)}
+
+    def __str__(self) -> str:
+        name = self.signal_name
+        return f"was killed by {name}" if name else f"exited with status {self.shell_code}"
+
+
+class Target(ABC):
+    """One service, for the length of one test."""
+
+    def __init__(self, service: Service, surroundings: Surroundings) -> None:
+        self.service = service
+        self.surroundings = surroundings
+        # Done when the service has ended without being told to.
+        self.crashed: Future[Exit] = Future()
+        # None when the service cannot take syscall faults.
+        self.injector: Injector | None = None
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Checks what can be checked, before any service of the test starts."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def confirm_ready(self) -> None:
+        """After the healthcheck has passed: raises if it was not this service that answered."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Turns all that the service has done so far into events."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Leaves nothing behind. Also called after a `start` that failed."""
+
+    def endpoint(self, host: str, port: int) -> Endpoint:
+        return Endpoint(host, port, self.service.env)
+
+    def last_lines(self) -> list[str]:
+        return []
+
+    def save_logs(self) -> list[ServiceLog]:
+        return []
+
+    def emit(self, type: str, fields: dict[str, str], *, after: tuple[str, ...] = ()) -> None:
+        """Records a `service_*` event."""
+        dotted = type.replace("service_", "lifecycle.")
+        self.surroundings.events.emit(
+            type, self.service.name, fields, event_type=dotted, after=after
+        )

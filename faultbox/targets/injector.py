@@ -1,0 +1,165 @@
+"""Joins a service's rule engine to its carrier, and records what comes of it."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from faultbox.faults import globs
+from faultbox.faults.coverage import FilterTooNarrow
+from faultbox.faults.engine import ArmedRule, Decision, RuleEngine
+from faultbox.faults.parking import Parking
+from faultbox.linux import syscalls
+from faultbox.linux.carrier import Carrier, Question
+from faultbox.linux.transfers import Transfer
+from faultbox.linux.wire import Report
+from faultbox.model.errors import FaultboxError, InjectionError, SpecError
+from faultbox.model.results import SyscallSummary
+from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Short, SyscallRule
+from faultbox.trace.log import EventLog
+
+
+@dataclass
+class Window:
+    """Rules that were armed together."""
+
+    service: str
+    rules: list[ArmedRule]
+    # Once the window has closed, the filtered calls that the service made while it was open.
+    calls: Counter[str] = field(default_factory=Counter)
+
+
+class Injector:
+    def __init__(
+        self,
+        engine: RuleEngine,
+        carrier: Carrier,
+        filtered: frozenset[str],
+        events: EventLog,
+        on_error: Callable[[FaultboxError], None],
+    ) -> None:
+        self.engine = engine
+        self._carrier = carrier
+        self._filtered = filtered
+        self._events = events
+        self._on_error = on_error
+        self._parking = Parking()
+        self._changing = threading.Lock()
+
+    def arm(self, rules: Sequence[SyscallRule]) -> Window:
+        for rule in rules:
+            self._check_can_fire(rule)
+        with self._changing:
+            armed = self.engine.arm(rules)
+            try:
+                counts = self._send_table()
+            except SpecError:
+                self.engine.disarm(armed)
+                raise
+        return Window(self.engine.service, armed, Counter(counts))
+
+    def disarm(self, window: Window) -> None:
+        """Calls that the window's rules are still delaying go on at once."""
+        with self._changing:
+            self.engine.disarm(window.rules)
+            try:
+                window.calls = Counter(self._send_table()) - window.calls
+            finally:
+                self._parking.release(window.rules)
+
+    def settle(self) -> None:
+        if self.engine.rules:
+            self._carrier.sync()
+
+    def summary(self) -> SyscallSummary:
+        counts = self._carrier.sync()
+        breakdown = {name: counts[name] for name in sorted(counts) if name in self._filtered}
+        faulted = sum(a.hits for a in self.engine.history if not isinstance(a.rule.action, Allow))
+        return SyscallSummary(sum(breakdown.values()), faulted, breakdown)
+
+    def asked(self, question: Question) -> None:
+        try:
+            if question.unreadable:
+                raise PermissionError(question.unreadable, os.strerror(question.unreadable))
+            self._decide(question)
+        except PermissionError as error:
+            self._on_error(self._blind(question, error))
+            self._carrier.proceed(question.id)
+        finally:
+            if question.descriptor is not None:
+                os.close(question.descriptor)
+
+    def reported(self, report: Report) -> None:
+        decision = self.engine.answered(report.tag, report.path)
+        self._record(report.syscall, report.thread, decision, report.time_ns)
+
+    def _decide(self, question: Question) -> None:
+        call = question.call
+        if question.descriptor is not None:
+            transfer = Transfer(self._carrier.proc, question)
+            call.peer, call.local = transfer.ends(question.descriptor)
+            call.size = transfer.divisible_size(question.descriptor)
+        decision = self.engine.decide(call)
+        # The caller goes on while its event is written. Readers of events sync first.
+        match decision.armed.rule.action if decision and decision.fired else None:
+            case Deny(errno):
+                self._carrier.answer(question.id, ERRNOS[errno])
+            case Delay(nanoseconds) if decision:
+                resume = partial(self._carrier.proceed, question.id)
+                self._parking.park(decision.armed, nanoseconds, resume)
+            case Short(length) if question.descriptor is not None:
+                job = (question.id, transfer, os.dup(question.descriptor), transfer.data(length))
+                threading.Thread(target=self._write_part, args=job, daemon=True).start()
+            case _:
+                self._carrier.proceed(question.id)
+        if decision:
+            self._record(call.syscall, call.thread, decision)
+
+    def _write_part(self, question_id: int, call: Transfer, descriptor: int, data: bytes) -> None:
+        try:
+            error, written = 0, call.write(descriptor, data)
+        except OSError as refusal:
+            error, written = refusal.errno or ERRNOS["EIO"], 0
+        os.close(descriptor)
+        self._carrier.answer(question_id, error, written)
+
+    def _record(self, syscall: str, thread: int, decision: Decision, time_ns: int = 0) -> None:
+        armed, fired, path = decision
+        rule = armed.rule
+        fields = {
+            "syscall": syscall,
+            "pid": str(thread),
+            "decision": armed.decision_text if fired else "allow",
+        }
+        if path:
+            fields["path"] = path
+        if rule.label:
+            fields["label"] = rule.label
+        if rule.keyword not in rule.syscalls:
+            fields["op"] = rule.keyword
+        service = self.engine.service
+        self._events.emit(
+            "syscall", service, fields, event_type="syscall." + syscall, time_ns=time_ns
+        )
+
+    def _send_table(self) -> dict[str, int]:
+        return self._carrier.set_table(self.engine.table(), globs.SPARED)
+
+    def _check_can_fire(self, rule: SyscallRule) -> None:
+        native = frozenset(rule.syscalls) & syscalls.numbers().keys()
+        if not native:
+            raise SpecError(f'this machine\'s architecture has no syscall "{rule.keyword}"')
+        if "io_uring_setup" in native:
+            raise SpecError("io_uring_setup takes no rules: Faultbox always answers it ENOSYS")
+        if missing := native - self._filtered:
+            raise FilterTooNarrow(self.engine.service, frozenset(missing))
+
+    def _blind(self, question: Question, error: OSError) -> InjectionError:
+        return InjectionError(
+            f'cannot see which file a {question.call.syscall} call of "{self.engine.service}" '
+            f"is about: {error.strerror}",
+            "The process changed its user or made itself non-dumpable. Run Faultbox as root with "
+            "CAP_SYS_PTRACE (in Docker: --cap-add SYS_PTRACE).",
+        )
