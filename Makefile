@@ -1,0 +1,59 @@
+# `demo`, `test`, `lint` and `bench` each do all of their own set-up on Debian or Ubuntu.
+
+VENV ?= .venv
+PYTEST_ARGS ?=
+
+# Debian packages. With PACKAGE:PROGRAM, the program will do wherever it came from.
+DEMO_PACKAGES := gcc:$(firstword $(CC)) libc6-dev libseccomp2
+TEST_PACKAGES := $(DEMO_PACKAGES) git:git golang-go:go openssl:openssl redis-server:redis-server \
+	strace:strace
+
+SHIM := faultbox/linux/faultbox-shim
+# The folder is listed too, so that removing a file counts as a change.
+SHIM_SOURCES := faultbox/linux/shim $(wildcard faultbox/linux/shim/*.[ch]) scripts/build_shim.py
+IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
+PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint bench clean demo-packages test-packages
+.NOTPARALLEL:
+
+demo: demo-packages $(VENV)/.installed $(SHIM)
+	@$(IN_VENV) scripts/demo
+
+test: test-packages $(VENV)/.installed-dev $(SHIM)
+	$(IN_VENV) python -m pytest $(PYTEST_ARGS)
+
+lint: demo-packages $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict
+	$(VENV)/bin/lint-imports
+
+bench: test-packages $(VENV)/.installed $(SHIM)
+	$(IN_VENV) sh -ec 'for benchmark in bench/*.py; do python "$$benchmark"; done'
+
+clean:
+	rm -rf build dist *.egg-info $(SHIM) .hypothesis .import_linter_cache .mypy_cache \
+		.pytest_cache .ruff_cache
+	find faultbox tests -name __pycache__ -prune -exec rm -rf {} +
+	if [ -f $(VENV)/pyvenv.cfg ]; then rm -rf $(VENV); fi
+
+demo-packages:
+	@scripts/install-packages $(DEMO_PACKAGES)
+
+test-packages:
+	@scripts/install-packages $(TEST_PACKAGES)
+
+$(VENV)/bin/pip:
+	@scripts/create-venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py | $(VENV)/bin/pip
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml setup.py | $(VENV)/bin/pip
+	$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+$(SHIM): $(SHIM_SOURCES) | $(VENV)/bin/pip
+	CC="$(CC)" $(VENV)/bin/python scripts/build_shim.py $@
