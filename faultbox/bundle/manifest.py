@@ -38,7 +38,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     faultbox_version: str
     run_id: str = ""
     created_at: str = ""
-    seed: int = 0
+    seed: int
     # The root spec's path inside spec/.
     spec_root: str = ""
     # The absolute folder that spec/ is a copy of.

@@ -85,7 +85,7 @@ def write(scratch, suite=None, tests=None, *, to=None, snapshot=None, redact=Tru
 
 def manifest(**changes):
     document = {"schema_version": 1, "faultbox_version": __version__, "spec_root": "a.star"}
-    return "manifest.json", json.dumps(document | changes).encode()
+    return "manifest.json", json.dumps(document | {"seed": 1} | changes).encode()
 
 
 def tar_bytes(*members):

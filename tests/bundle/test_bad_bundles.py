@@ -53,6 +53,7 @@ def test_a_cut_tar_in_a_whole_gzip_is_noticed(tmp_path, length):
         (gzip.compress(tar_bytes(("manifest.json", b"{}"))), "no schema_version"),
         (gzip.compress(tar_bytes(manifest(schema_version=2, tests=1))), "schema_version 2"),
         (gzip.compress(tar_bytes(manifest(seed="x"))), r"invalid manifest.*\$.seed"),
+        (gzip.compress(tar_bytes(manifest(seed=None))), "missing required field `seed`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
