@@ -1,0 +1,123 @@
+"""What a builtin is given: its arguments, the line that called it and the evaluation's state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from faultbox.model.arguments import Arguments
+from faultbox.model.errors import Location, SpecError
+from faultbox.model.live import Live
+from faultbox.model.services import Service
+from faultbox.model.suite import Callback, TestCase
+from faultbox.spec import unsupported
+from faultbox.spec.sources import Sources
+from faultbox.spec.values import Function, Ref, Refs
+
+T = TypeVar("T")
+
+
+@dataclass
+class Context:
+    """The Python side of one evaluation."""
+
+    sources: Sources
+    # True while the top level runs again for a test.
+    quiet: bool = False
+    # None while the top level runs.
+    live: Live | None = None
+    services: dict[str, Service] = field(default_factory=dict)
+    tests: dict[str, TestCase] = field(default_factory=dict)
+    refs: Refs = field(default_factory=Refs)
+    _states: dict[type, Any] = field(default_factory=dict)
+
+    def state(self, kind: type[T]) -> T:
+        """This evaluation's one `kind`, in which a topic keeps what it must remember."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        found: T = self._states[kind]
+        return found
+
+
+class CallArguments(Arguments):
+    """Also reads what other builtins made. `what` names that for the error message."""
+
+    def made(self, keyword: str, kind: type[T], what: str) -> T | None:
+        if not self.has(keyword):
+            return None
+        return unwrap(self.raw(keyword), kind, f"{self.call}(): {keyword}= must be {what}")
+
+    def each_made(self, keyword: str, kind: type[T], what: str) -> tuple[T, ...]:
+        demand = f"{self.call}(): each item of {keyword}= must be {what}"
+        return tuple(unwrap(item, kind, demand) for item in self.items(keyword, object))
+
+    def function(self, keyword: str) -> Callback | None:
+        value = self.raw(keyword)
+        if value is None or isinstance(value, Function):
+            return value.callback if value else None
+        raise SpecError(
+            f"{self.call}(): {keyword}= must be a function, not {value!r}",
+            "Give the function itself, without calling it, or write lambda: before the call.",
+        )
+
+
+def holds(value: object, kind: type) -> bool:
+    return isinstance(value, Ref) and isinstance(value.value, kind)
+
+
+def unwrap(value: object, kind: type[T], demand: str) -> T:
+    if isinstance(value, Ref) and isinstance(value.value, kind):
+        return value.value
+    raise SpecError(f"{demand}, not {value!r}")
+
+
+@dataclass
+class Call:
+    name: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    stack: str
+    context: Context
+
+    @cached_property
+    def location(self) -> Location | None:
+        return self.context.sources.locate(self.stack)
+
+    @property
+    def folder(self) -> Path:
+        """Where the calling file's relative paths start."""
+        return self.context.sources.folder_of(self.location)
+
+    @property
+    def live(self) -> Live:
+        if self.context.live is None:
+            raise SpecError(
+                f"{self.name}() works only while a test runs", "Move it into a test function."
+            )
+        return self.context.live
+
+    def require_top_level(self) -> None:
+        if self.context.live is not None:
+            raise SpecError(
+                f"{self.name}() cannot be called while a test runs",
+                "Move it to the top level of the spec.",
+            )
+
+    def bind(self, *positional: str, keywords: tuple[str, ...] = ()) -> CallArguments:
+        """The arguments by name. Those in `positional` may come by position or by keyword."""
+        if len(self.args) > len(positional):
+            raise SpecError(
+                f"{self.name}() takes {len(positional)} positional argument(s), "
+                f"not {len(self.args)}",
+                f"Give the others by keyword: {', '.join(keywords)}." if keywords else "",
+            )
+        given = dict(zip(positional, self.args, strict=False))
+        for keyword in self.kwargs:
+            if keyword in given:
+                raise SpecError(f"{self.name}() was given {keyword} twice")
+            unsupported.refuse_keyword(self.name, keyword)
+        return CallArguments(self.name, given | self.kwargs, positional + keywords)
+
+
+Builtin = Callable[[Call], object]

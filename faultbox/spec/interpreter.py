@@ -1,0 +1,87 @@
+"""One Starlark module with the prelude in it. Turns Starlark's text errors back into exceptions."""
+
+import weakref
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import starlark
+
+from faultbox.model.errors import SpecError
+from faultbox.model.suite import Callback
+from faultbox.spec import messages, topics
+from faultbox.spec.host import Host
+from faultbox.spec.parsing import DIALECT
+from faultbox.spec.waiting import EndedOutsideError
+
+MAX_CALL_DEPTH = 500
+_GLOBALS = starlark.Globals.extended_by(
+    [
+        starlark.LibraryExtension.StructType,
+        starlark.LibraryExtension.Json,
+        starlark.LibraryExtension.CallStack,
+    ]
+)
+
+
+@cache
+def _internal(program: str) -> starlark.AstModule:
+    return starlark.parse(messages.PRELUDE_NAME, program, DIALECT)
+
+
+class Interpreter:
+    def __init__(self, host: Host, reason_to_stop: Callable[[], Exception | None]) -> None:
+        self._host = host
+        self._sources = host.context.sources
+        self._reason_to_stop = reason_to_stop
+        # Starlark keeps only the text of an exception, so the object waits here.
+        self._raised: BaseException | None = None
+        self._module = starlark.Module()
+        # The collector cannot see through a Module: a strong reference would never be freed.
+        weak_self = weakref.proxy(self)
+        self._module.add_callable("_host", lambda *request: weak_self._dispatch(*request))
+
+    def run_top_level(self) -> None:
+        self._evaluate(_internal(topics.prelude()))
+        for source in self._sources.in_load_order:
+            self._evaluate(source.program)
+        self._module["_argument"] = self._sources.root.name
+        self._evaluate(_internal("_declare_tests(_files[_argument])"))
+
+    def run_callback(self, callback: Callback) -> None:
+        self._module["_argument"] = callback.number
+        self._evaluate(_internal("_run(_argument)"))
+
+    def _dispatch(self, *request: Any) -> list[Any]:
+        try:
+            return self._host.dispatch(*request)
+        except BaseException as error:
+            self._raised = error
+            raise RuntimeError from None
+
+    def _cancelled(self) -> bool:
+        self._raised = self._reason_to_stop()
+        return self._raised is not None
+
+    def _evaluate(self, program: starlark.AstModule) -> None:
+        options = starlark.EvalOptions(
+            check_cancelled=self._cancelled, max_callstack_size=MAX_CALL_DEPTH
+        )
+        try:
+            starlark.eval_with(options, self._module, program, _GLOBALS)
+        except starlark.StarlarkError as error:
+            report = str(error)
+        else:
+            return
+        raise self._exception_for(report)
+
+    def _exception_for(self, report: str) -> BaseException:
+        error, self._raised = self._raised, None
+        if error is None:
+            # Ctrl-C can strike on the way into `_dispatch`, before its `try`.
+            if messages.headline(report).startswith("KeyboardInterrupt"):
+                return KeyboardInterrupt()
+            error = messages.runtime_error(report, topics.public_names())
+        if isinstance(error, SpecError | EndedOutsideError) and error.location is None:
+            error.location = self._sources.locate(report)
+        return error

@@ -1,0 +1,12 @@
+"""The names by which services find each other in a Kubernetes cluster."""
+
+def _service(name, namespace = "default"):
+    return "%s.%s.svc.cluster.local" % (name, namespace)
+
+def _endpoint(name, port, namespace = "default"):
+    return "%s:%s" % (_service(name, namespace), port)
+
+def _local(name, port, namespace = "default"):
+    return "%s.%s:%s" % (name, namespace, port)
+
+k8s = struct(service = _service, endpoint = _endpoint, local = _local)

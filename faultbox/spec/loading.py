@@ -1,0 +1,64 @@
+"""Loads a spec: parses its files and runs their top level, to learn its services and tests."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from faultbox.model.errors import SpecError
+from faultbox.model.live import Live
+from faultbox.model.suite import Suite
+from faultbox.spec.calls import Context
+from faultbox.spec.evaluation import Evaluation
+from faultbox.spec.host import Host
+from faultbox.spec.inputs import Inputs, normalised
+from faultbox.spec.interpreter import Interpreter
+from faultbox.spec.sources import Sources
+
+TOP_LEVEL_SECONDS = 10.0
+
+
+class Spec:
+    def __init__(self, suite: Suite, sources: Sources) -> None:
+        self.suite = suite
+        self._sources = sources
+
+    def evaluate(self, live: Live) -> Evaluation:
+        """A fresh copy of the spec's values, for one test."""
+        return Evaluation(self._sources, live)
+
+
+def load_spec(
+    path: Path,
+    *,
+    getenv: Callable[[str], str | None] = os.environ.get,
+    relocate: Callable[[Path], Path] = lambda path: path,
+) -> Spec:
+    """Raises SpecError.
+
+    `relocate` maps the absolute path of each file to the place from which it is read. The paths
+    that a relocated file names start from its new folder.
+    """
+    inputs = Inputs(getenv, relocate)
+    sources = Sources(relocate(normalised(path)), inputs)
+    context = Context(sources)
+    deadline = time.monotonic() + TOP_LEVEL_SECONDS
+
+    def overdue() -> SpecError | None:
+        if time.monotonic() - inputs.seconds_decoding < deadline:
+            return None
+        return SpecError(
+            f"the top level of the spec was still running after {TOP_LEVEL_SECONDS:g} s",
+            "Look for an endless loop here.",
+        )
+
+    Interpreter(Host(context), overdue).run_top_level()
+    suite = Suite(
+        path=sources.root.path,
+        services=context.services,
+        tests=tuple(context.tests[name] for name in sorted(context.tests)),
+        words=sources.words,
+        files=inputs.files,
+        getenv=inputs.variables,
+    )
+    return Spec(suite, sources)

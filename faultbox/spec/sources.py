@@ -1,0 +1,131 @@
+"""The files of one spec: found through their `load` statements, and each parsed once."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import starlark
+
+from faultbox.model.errors import Code, Location, SpecError, did_you_mean
+from faultbox.spec import messages, unsupported
+from faultbox.spec.inputs import MEGABYTE, Inputs, as_text
+from faultbox.spec.parsing import WRAPPER_LINES, Definition, Load, ParsedFile
+from faultbox.spec.values import clean
+
+MAX_SOURCE_BYTES = 2 * MEGABYTE
+MAX_LOAD_DEPTH = 100
+LIBRARY_PREFIX = "@faultbox/"
+_LIBRARY = Path(__file__).parent / "library"
+
+
+@dataclass(frozen=True)
+class Source:
+    # Relative to the root spec's folder, or starting with the library's prefix.
+    name: str
+    path: Path
+    program: starlark.AstModule
+    definitions: list[Definition]
+    exports: set[str]
+
+
+class Sources:
+    def __init__(self, root: Path, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.words: frozenset[str] = frozenset()
+        # Every name that follows a dot.
+        self.attributes: frozenset[str] = frozenset()
+        self._folder = root.parent
+        self._loaded: dict[str, Source] = {}
+        self._local: dict[str, Path] = {}
+        self._loading: list[str] = []
+        self.root = self._load_local(root, str(root))
+
+    @property
+    def in_load_order(self) -> list[Source]:
+        """Each file after those that it loads."""
+        return list(self._loaded.values())
+
+    def locate(self, report: str) -> Location | None:
+        """The innermost line of the user's own files in an error report or a call stack."""
+        for name, line in reversed(messages.frames(report)):
+            if name in self._local:
+                return Location(name, max(line - WRAPPER_LINES, 1))
+        return None
+
+    def folder_of(self, location: Location | None) -> Path:
+        return self._local[location.file].parent if location else self._folder
+
+    def _load_local(self, path: Path, shown: str) -> Source:
+        name = clean(os.path.relpath(path, self._folder)).replace("\n", "\\n")
+        if name.startswith(("@", "<")):
+            name = f"./{name}"
+        self._local[name] = path
+        return self._load(name, path, self.inputs.read(path, shown, MAX_SOURCE_BYTES))
+
+    def _load_library(self, name: str) -> Source:
+        shelf = {
+            f"{LIBRARY_PREFIX}{path.relative_to(_LIBRARY)}": path
+            for path in _LIBRARY.rglob("*.star")
+        }
+        if name not in shelf:
+            unsupported.refuse("library", name.removeprefix(LIBRARY_PREFIX))
+            raise SpecError(f'"{name}" is not in the built-in library', did_you_mean(name, shelf))
+        return self._load(name, shelf[name], shelf[name].read_bytes())
+
+    def _load(self, name: str, path: Path, content: bytes) -> Source:
+        if name in self._loaded:
+            return self._loaded[name]
+        if name in self._loading:
+            cycle = " -> ".join([*self._loading[self._loading.index(name) :], name])
+            raise SpecError(
+                f"these files load each other in a cycle: {cycle}",
+                "Move what they share to a file of its own.",
+            )
+        if len(self._loading) >= MAX_LOAD_DEPTH:
+            raise SpecError(f"loads are nested more than {MAX_LOAD_DEPTH} deep")
+        parsed = ParsedFile(name, _source_text(name, content))
+        self.words |= parsed.words
+        self.attributes |= parsed.attributes
+        self._loading.append(name)
+        imports: dict[str, tuple[str, str]] = {}
+        for load in parsed.loads:
+            try:
+                self._import(load, path.parent, imports)
+            except SpecError as error:
+                error.location = error.location or Location(name, load.line)
+                raise
+        self._loading.pop()
+        source = Source(name, path, parsed.wrapped(imports), parsed.definitions, parsed.exports)
+        self._loaded[name] = source
+        return source
+
+    def _import(self, load: Load, folder: Path, imports: dict[str, tuple[str, str]]) -> None:
+        if load.target.startswith("@"):
+            source = self._load_library(load.target)
+        else:
+            source = self._load_local(self.inputs.find(folder, load.target), load.target)
+        for here, there in sorted(load.symbols.items()):
+            if there.startswith("_"):
+                raise SpecError(
+                    f'"{there}" is private to {source.name}', "Drop the underscore from its name."
+                )
+            if there not in source.exports:
+                raise SpecError(
+                    f'{source.name} does not define "{there}"', did_you_mean(there, source.exports)
+                )
+            if imports.setdefault(here, (source.name, there)) != (source.name, there):
+                raise SpecError(
+                    f'"{here}" is loaded twice', f'Rename one: load(..., other = "{there}").'
+                )
+
+
+def _source_text(name: str, content: bytes) -> str:
+    try:
+        return as_text(content)
+    except UnicodeDecodeError as error:
+        raise SpecError(
+            "this file is not UTF-8 text",
+            "Save it as UTF-8.",
+            location=Location(name, error.object.count(b"\n", 0, error.start) + 1),
+            code=Code.SPEC_SYNTAX,
+        ) from None

@@ -1,0 +1,1 @@
+observe = struct(stdout = _builtin("observe.stdout"), stderr = _builtin("observe.stderr"))

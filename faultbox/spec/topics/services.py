@@ -1,0 +1,129 @@
+"""service and interface."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from faultbox.model.errors import SpecError
+from faultbox.model.services import TEST_DRIVER, Interface, Program, Service
+from faultbox.protocols import protocol
+from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
+from faultbox.spec.inputs import normalised
+from faultbox.spec.topics.service_keywords import KEYWORDS, checked_text
+from faultbox.spec.topics.steps import step_methods
+from faultbox.spec.values import Ref, Struct
+
+# Names become file names and parts of environment variables' names.
+_NAME = re.compile(r"[^\W_][\w.-]{0,59}")
+
+
+def _interface(call: Call) -> Ref:
+    given = call.bind("name", "protocol", "port")
+    name, port = _name(given), given.required("port", int)
+    if name == "name":
+        raise SpecError('an interface cannot be called "name"', "It would hide the service's name.")
+    if not 1 <= port <= 65535:
+        raise SpecError(f"{port} is not a port", "Give a number from 1 to 65535.")
+    spoken = given.required("protocol", str)
+    protocol(spoken)
+    return call.context.refs.add(Interface("", name, spoken, port), f'interface("{name}")')
+
+
+def _service(call: Call) -> Struct:
+    call.require_top_level()
+    leading = 1 if len(call.args) > 1 and holds(call.args[1], Interface) else 2
+    given = replace(call, args=call.args[:leading]).bind("name", "binary", keywords=tuple(KEYWORDS))
+    name = _name(given)
+    service = Service(
+        name,
+        _source(call, given),
+        call.folder,
+        call.location,
+        tuple(_attached(name, item) for item in call.args[leading:]),
+        cwd=str(call.context.sources.root.path.parent),
+    )
+    for keyword, read in KEYWORDS.items():
+        if given.has(keyword):
+            service = replace(service, **{keyword: read(call, given, keyword)})
+    if service.syscalls and not service.seccomp:
+        raise SpecError("syscalls= has no effect with seccomp=False", "Remove one of them.")
+    _check_unique(service, call.context.services.values())
+    call.context.services[name] = service
+    return _service_struct(call, service)
+
+
+def _name(given: CallArguments) -> str:
+    name = given.required("name", str)
+    if not _NAME.fullmatch(name):
+        raise SpecError(
+            f"{given.call}(): {name!r} cannot be a name",
+            'Use up to 60 letters, digits, "_", "-" and ".", starting with a letter or digit.',
+        )
+    return name
+
+
+def _source(call: Call, given: CallArguments) -> Program:
+    binary = checked_text(given.get("binary", str, ""), "binary")
+    if not binary:
+        raise SpecError("service() needs a program to start", "Give its path after the name.")
+    return Program(str(normalised(call.folder / binary)) if "/" in binary else binary)
+
+
+def _attached(service: str, value: object) -> Interface:
+    interface = unwrap(value, Interface, "service(): after the program comes interface(...)")
+    if interface.service:
+        raise SpecError(f"the interface {interface} belongs to another service")
+    return replace(interface, service=service)
+
+
+def _check_unique(service: Service, others: Iterable[Service]) -> None:
+    if service.name == TEST_DRIVER:
+        raise SpecError(
+            f'a service cannot be called "{TEST_DRIVER}"', "Traces use that name for the steps."
+        )
+    earlier: list[Interface] = []
+    for other in others:
+        if other.name == service.name:
+            raise SpecError(
+                f'the service "{service.name}" is already declared at {other.location}',
+                "Rename one of them.",
+            )
+        earlier += other.interfaces
+    for interface in service.interfaces:
+        for taken in earlier:
+            if _variable(taken) == _variable(interface):
+                raise SpecError(
+                    f"the interfaces {taken} and {interface} have the same name, "
+                    f"FAULTBOX_{_variable(interface)}, in the environment",
+                    "Rename one of them.",
+                )
+            if taken.port == interface.port:
+                raise SpecError(
+                    f"the interfaces {taken} and {interface} both have port {interface.port}",
+                    "Give each its own port.",
+                )
+        earlier.append(interface)
+
+
+def _variable(interface: Interface) -> str:
+    return re.sub(r"\W", "_", str(interface)).upper()
+
+
+def _service_struct(call: Call, service: Service) -> Struct:
+    ref = call.context.refs.add(service, f'the service "{service.name}"')
+    interfaces = {each.name: _interface_struct(call, each) for each in service.interfaces}
+    return Struct({"name": service.name}, step_methods(ref, service.interfaces) | interfaces, ref)
+
+
+def _interface_struct(call: Call, interface: Interface) -> Struct:
+    ref = call.context.refs.add(interface, f"the interface {interface}")
+    fields = {
+        "addr": interface.address,
+        "host": interface.host,
+        "port": interface.port,
+        "internal_addr": interface.address,
+    }
+    return Struct(fields, step_methods(ref, [interface]), ref)
+
+
+BUILTINS: dict[str, Builtin] = {"service": _service, "interface": _interface}

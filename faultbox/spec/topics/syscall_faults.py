@@ -1,0 +1,178 @@
+"""Syscall faults and traces: the actions, and the windows in which they are armed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
+from faultbox.model.errors import SpecError
+from faultbox.model.quantities import parse_duration, parse_probability
+from faultbox.model.rules import Action, Allow, Delay, Deny, Record, Short, SyscallRule
+from faultbox.model.services import Interface, Operation, Service
+from faultbox.spec import unsupported
+from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
+from faultbox.spec.values import Ref
+
+_OPTIONS = ("probability", "label", "path", "to", "nth", "after")
+_RuleReader = Callable[[Call], dict[str, SyscallRule]]
+
+
+@dataclass
+class _Started:
+    """The windows that fault_start and trace_start opened, by kind and service."""
+
+    windows: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+
+
+def _deny(call: Call) -> Ref:
+    given = call.bind("errno", keywords=_OPTIONS)
+    return _action(call, given, Deny(given.required("errno", str).upper()))
+
+
+def _delay(call: Call) -> Ref:
+    given = call.bind("duration", keywords=_OPTIONS)
+    return _action(call, given, Delay(parse_duration(given.required("duration", object))))
+
+
+def _short(call: Call) -> Ref:
+    given = call.bind("bytes", keywords=_OPTIONS)
+    return _action(call, given, Short(given.required("bytes", int)))
+
+
+def _allow(call: Call) -> Ref:
+    return _action(call, call.bind(keywords=_OPTIONS), Allow())
+
+
+def _action(call: Call, given: CallArguments, action: Action) -> Ref:
+    peer = given.made("to", Interface, "an interface of a service, such as db.main")
+    if peer is not None and not peer.service:
+        raise SpecError("to= must be an interface of a service, such as db.main")
+    rule = replace(
+        unbound_rule(action),
+        probability=parse_probability(given.get("probability", object, 1)),
+        label=given.get("label", str, ""),
+        path=given.optional("path", str),
+        to=peer,
+        nth=given.optional("nth", int),
+        after=given.get("after", int, 0),
+    )
+    return call.context.refs.add(rule, str(action))
+
+
+def _op(call: Call) -> Ref:
+    given = call.bind("syscalls", "path")
+    names = _syscall_names(given)
+    for name in names:
+        resolve(name)
+    return call.context.refs.add(Operation(names, given.optional("path", str)), "op(...)")
+
+
+def _syscall_names(given: CallArguments) -> tuple[str, ...]:
+    if names := given.items("syscalls", str):
+        return tuple(dict.fromkeys(names))
+    raise SpecError(f"{given.call}() needs syscalls=", 'Name some, as in syscalls=["write"].')
+
+
+def _fault_rules(call: Call) -> dict[str, SyscallRule]:
+    example = 'Give each rule under the name of its syscall, as in write=deny("EIO").'
+    if call.args:
+        raise SpecError(f"{call.name}() cannot take {call.args[0]!r} without a keyword", example)
+    if not call.kwargs:
+        raise SpecError(f"{call.name}() has no rule", example)
+    rules = {}
+    for keyword, value in call.kwargs.items():
+        if not holds(value, SyscallRule):
+            unsupported.refuse_keyword(call.name, keyword)
+        demand = f"{call.name}(): {keyword}= must be deny(), delay(), short() or allow()"
+        rules[keyword] = unwrap(value, SyscallRule, demand)
+    return rules
+
+
+def _trace_rules(call: Call) -> dict[str, SyscallRule]:
+    return dict.fromkeys(_syscall_names(call.bind("syscalls")), unbound_rule(Record()))
+
+
+def _target(call: Call, value: object) -> Service:
+    if holds(value, Interface):
+        unsupported.refuse("target", "interface")
+    service = unwrap(value, Service, f"{call.name}() needs a service first")
+    if not service.seccomp:
+        raise SpecError(
+            f'the syscalls of "{service.name}" cannot be faulted or traced: it has seccomp=False',
+            "Remove seccomp=False from the service.",
+        )
+    return service
+
+
+def _one_target(call: Call) -> list[Service]:
+    return [_target(call, next(iter(call.args), None))]
+
+
+def _many_targets(call: Call) -> list[Service]:
+    if not call.args or not isinstance(call.args[0], list) or not call.args[0]:
+        raise SpecError(f"{call.name}() needs a list of one or more services first")
+    return [_target(call, value) for value in call.args[0]]
+
+
+def _arm(call: Call, services: list[Service], read_rules: _RuleReader) -> list[int]:
+    live = call.live
+    unbound = read_rules(replace(call, args=call.args[1:]))
+    # All are checked before any is armed.
+    rules = {
+        service.name: [
+            replace(syscall_rule(keyword, rule, service.ops), location=call.location)
+            for keyword, rule in unbound.items()
+        ]
+        for service in services
+    }
+    return [live.arm(name, bound) for name, bound in rules.items()]
+
+
+def _open_for_run(
+    kind: str, read_targets: Callable[[Call], list[Service]], read_rules: _RuleReader, call: Call
+) -> list[int]:
+    services = read_targets(call)
+    run = {"run": call.kwargs.pop("run", None)}
+    if CallArguments(call.name, run, ("run",)).function("run") is None:
+        raise SpecError(
+            f"{call.name}() needs run=, the function to call meanwhile",
+            f"To keep the rules armed, use {kind}_start().",
+        )
+    return _arm(call, services, read_rules)
+
+
+def _disarm(call: Call) -> None:
+    for window in reversed(call.args):
+        call.live.disarm(window)
+
+
+def _start(kind: str, read_rules: _RuleReader, call: Call) -> None:
+    if "run" in call.kwargs:
+        raise SpecError(f"{call.name}() takes no run=", f"Use {kind}(..., run=).")
+    [service] = _one_target(call)
+    windows = _arm(call, [service], read_rules)
+    call.context.state(_Started).windows.setdefault((kind, service.name), []).extend(windows)
+
+
+def _stop(kind: str, call: Call) -> None:
+    live = call.live
+    service = _target(call, call.bind("service").raw("service"))
+    for window in reversed(call.context.state(_Started).windows.pop((kind, service.name), [])):
+        live.disarm(window)
+
+
+BUILTINS: dict[str, Builtin] = {
+    "deny": _deny,
+    "delay": _delay,
+    "short": _short,
+    "allow": _allow,
+    "op": _op,
+    "fault": partial(_open_for_run, "fault", _one_target, _fault_rules),
+    "fault_all": partial(_open_for_run, "fault", _many_targets, _fault_rules),
+    "fault_start": partial(_start, "fault", _fault_rules),
+    "fault_stop": partial(_stop, "fault"),
+    "trace": partial(_open_for_run, "trace", _one_target, _trace_rules),
+    "trace_start": partial(_start, "trace", _trace_rules),
+    "trace_stop": partial(_stop, "trace"),
+    "_disarm": _disarm,
+}

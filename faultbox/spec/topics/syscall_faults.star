@@ -1,0 +1,12 @@
+def _window(name):
+    def window(*args, **kwargs):
+        opened = _call(name, args, kwargs)
+        result = kwargs["run"]()
+        _call("_disarm", opened)
+        return result
+
+    return window
+
+fault = _window("fault")
+fault_all = _window("fault_all")
+trace = _window("trace")

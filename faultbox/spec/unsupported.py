@@ -1,0 +1,76 @@
+"""What specs written for other versions of Faultbox may use, and this one refuses by name."""
+
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from faultbox.model.errors import SpecError
+
+Kind = Literal["name", "keyword", "attribute", "library", "target"]
+
+_PROTOCOL_FAULTS = "Fault the service's syscalls instead, as in sendto=deny(...)."
+_PROGRAMS = "Give the service a program to start: service(name, binary, ...)."
+_PLAIN_TESTS = "Write a `def test_...()` that calls fault(..., run=)."
+_EVENTS = "Use events(), assert_eventually(), assert_never() or assert_before()."
+_OBSERVE = 'Write observe.stdout(decoder=decoder("json")).'
+
+# Kind, globs and what to do instead. A keyword is written builtin.keyword.
+_TABLE: tuple[tuple[Kind, str, str], ...] = (
+    ("target", "interface", _PROTOCOL_FAULTS),
+    ("name", "error response drop drop_reply duplicate blackhole throttle", _PROTOCOL_FAULTS),
+    ("name", "partition partition_start partition_stop packet_* bandwidth mtu", _PROTOCOL_FAULTS),
+    ("keyword", "*.source delay.delay delay.method delay.command", _PROTOCOL_FAULTS),
+    ("keyword", "delay.key delay.query delay.topic", _PROTOCOL_FAULTS),
+    ("attribute", "proxy_addr proxy_host proxy_port", "Use .addr, .host or .port."),
+    ("library", "recipes/*", _PROTOCOL_FAULTS),
+    ("name", "hold release", "Use delay()."),
+    ("keyword", "*.max_fires *.mode", "Pick calls with nth=, after= or probability=."),
+    ("keyword", "service.image service.build service.ports service.remote", _PROGRAMS),
+    ("keyword", "service.attach", _PROGRAMS),
+    ("name", "process remotes mock_service dynamic redirect status_only", _PROGRAMS),
+    ("name", "json_response text_response bytes_response grpc_*", _PROGRAMS),
+    ("library", "mocks/*", _PROGRAMS),
+    ("keyword", "service.reuse service.seed service.reset", "Set the service up in each test."),
+    ("name", "determinism clock advance_clock crash restart pause", ""),
+    ("keyword", "service.nondeterministic_ok service.clock service.rand", ""),
+    ("name", "test scenario fault_assumption fault_scenario fault_matrix", _PLAIN_TESTS),
+    ("name", "expect_success expect_error_within expect_hang", _PLAIN_TESTS),
+    ("name", "eventually always monitor await_event await_stable match", _EVENTS),
+    ("attribute", "happens_before happens_after concurrent_with same_service_as", _EVENTS),
+    ("attribute", "preceded_by preceded_by_within followed_by followed_by_within", _EVENTS),
+    ("attribute", "duration_since", _EVENTS),
+    ("name", "parallel choose nondet assume halt", ""),
+    ("name", "client watch watch_start watch_stop tls_cert jwt_*", ""),
+    ("keyword", "interface.tls interface.spec", ""),
+    ("name", "stdout stderr json_decoder logfmt_decoder regex_decoder", _OBSERVE),
+    ("name", "set", "Use the keys of a dict."),
+    ("name", "bytes", "Use a string."),
+)
+
+_WORDING: dict[Kind, str] = {
+    "name": '"{}"',
+    "attribute": '".{}"',
+    "library": '"@faultbox/{}"',
+    "target": "a fault on an {}",
+    "keyword": "{}",
+}
+
+
+def find(kind: Kind, name: str, shown: str = "") -> SpecError | None:
+    for listed_kind, globs, instead in _TABLE:
+        if listed_kind == kind and any(fnmatchcase(name, glob) for glob in globs.split()):
+            what = _WORDING[kind].format(shown or name)
+            return SpecError(f"{what} is not supported by this version of Faultbox", instead)
+    return None
+
+
+def refuse(kind: Kind, name: str, shown: str = "") -> None:
+    if error := find(kind, name, shown):
+        raise error
+
+
+def refuse_keyword(builtin: str, keyword: str) -> None:
+    if f"{builtin}.{keyword}" in _KEYWORDS or f"*.{keyword}" in _KEYWORDS:
+        refuse("keyword", f"{builtin}.{keyword}", f"{builtin}({keyword}=)")
+
+
+_KEYWORDS = frozenset(g for kind, globs, _ in _TABLE if kind == "keyword" for g in globs.split())

@@ -1,0 +1,119 @@
+"""Waits for a future while watching for the end of the test and for posted callbacks.
+
+Starlark cannot be re-entered. So a wait that meets a posted callback hands it to the prelude, which
+runs it and then resumes the wait.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from faultbox.model.errors import Location
+from faultbox.model.results import Verdict
+from faultbox.model.suite import Callback
+
+
+class EndedOutsideError(Exception):
+    """`Live.ended` is done."""
+
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """What a builtin returns in place of blocking. `then` makes its value from the future's."""
+
+    # None waits only for the callbacks posted so far.
+    future: Future[Any] | None
+    then: Callable[[Any], object] = lambda result: None
+
+
+@dataclass(frozen=True)
+class Posted:
+    callback: Callback
+    args: tuple[Any, ...]
+    result: Future[Any] = field(default_factory=Future)
+
+
+class Waiter:
+    def __init__(self, ended: Future[Verdict]) -> None:
+        self._ended = ended
+        self._wake = wake = threading.Event()
+        self._notify: Callable[[Future[Any]], None] = lambda _: wake.set()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._posted: deque[Posted] = deque()
+        self._waits: list[Wait] = []
+        self._running: list[Posted] = []
+        self._left_to_drain = 0
+        ended.add_done_callback(self._notify)
+
+    def ending(self) -> EndedOutsideError | None:
+        return EndedOutsideError() if self._ended.done() else None
+
+    def post(self, callback: Callback, args: tuple[Any, ...]) -> Future[Any]:
+        posted = Posted(callback, args)
+        with self._lock:
+            if self._closed:
+                posted.result.cancel()
+            else:
+                self._posted.append(posted)
+        self._wake.set()
+        return posted.result
+
+    def begin(self, wait: Wait) -> object:
+        """The wait's value, or a `Posted` to run before calling `resume`."""
+        self._waits.append(wait)
+        if wait.future is None:
+            self._left_to_drain = len(self._posted)
+        else:
+            wait.future.add_done_callback(self._notify)
+        return self._block()
+
+    def resume(self, callback_result: object) -> object:
+        self._running.pop().result.set_result(callback_result)
+        return self._block()
+
+    def abandon(self, error: BaseException) -> None:
+        """After an error, nothing that was under way will be resumed."""
+        while self._waits:
+            if future := self._waits.pop().future:
+                future.cancel()
+        while self._running:
+            self._running.pop().result.set_exception(error)
+        self._cancel_posted()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._cancel_posted()
+
+    def _block(self) -> object:
+        wait = self._waits[-1]
+        while True:
+            self._wake.clear()
+            if ending := self.ending():
+                raise ending
+            if wait.future is None:
+                self._left_to_drain -= 1
+                if self._left_to_drain < 0 or not self._posted:
+                    return self._waits.pop().then(None)
+            elif wait.future.done():
+                return self._waits.pop().then(wait.future.result())
+            if posted := self._take_posted():
+                if posted.result.set_running_or_notify_cancel():
+                    self._running.append(posted)
+                    return posted
+            elif wait.future is not None:
+                self._wake.wait()
+
+    def _take_posted(self) -> Posted | None:
+        with self._lock:
+            return self._posted.popleft() if self._posted else None
+
+    def _cancel_posted(self) -> None:
+        while posted := self._take_posted():
+            posted.result.cancel()
