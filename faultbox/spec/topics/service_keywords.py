@@ -75,10 +75,7 @@ def _healthcheck(call: Call, given: CallArguments, keyword: str) -> Healthcheck 
 
 
 def _observe(call: Call, given: CallArguments, keyword: str) -> tuple[Observer, ...]:
-    observers = given.each_made(keyword, Observer, "observe.stdout() or observe.stderr()")
-    if len({observer.stream for observer in observers}) < len(observers):
-        raise SpecError("service(): observe= names a stream twice", "Keep one decoder for each.")
-    return observers
+    return given.each_made(keyword, Observer, "observe.stdout() or observe.stderr()")
 
 
 def _ops(call: Call, given: CallArguments, keyword: str) -> dict[str, Operation]:

@@ -12,20 +12,14 @@ from faultbox.spec.calls import Builtin, Call
 from faultbox.spec.values import Method, Ref, Struct, clean, json_or, portable
 from faultbox.spec.waiting import Wait
 
-# Starlark reserves these words, so they cannot follow a dot.
-_SPELLINGS = {"del": "delete"}
-
 
 def step_methods(target: Ref, interfaces: Iterable[Interface]) -> dict[str, object]:
     steps = [step for interface in interfaces for step in protocol(interface.protocol).steps]
-    spellings = {_SPELLINGS[step]: step for step in steps if step in _SPELLINGS}
-    spellings.update((step, step) for step in steps)
-    return {name: Method("_step", (target, step)) for name, step in spellings.items()}
+    return {step: Method("_step", (target, step)) for step in steps}
 
 
 def _step(call: Call) -> Wait:
-    target, step, *positional = call.args
-    name = _SPELLINGS.get(step, step)
+    target, name, *positional = call.args
     live = replace(call, name=name).live
     if positional:
         raise SpecError(
@@ -36,7 +30,7 @@ def _step(call: Call) -> Wait:
             portable(value)
         except ValueError as error:
             raise SpecError(f"{name}(): {keyword}= cannot be sent: {error}") from None
-    return Wait(live.step(_interface_of(target.value, name), step, call.kwargs), _result)
+    return Wait(live.step(_interface_of(target.value, name), name, call.kwargs), _result)
 
 
 def _interface_of(target: Service | Interface, step: str) -> Interface:
