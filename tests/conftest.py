@@ -1,4 +1,10 @@
+import os
+import tempfile
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.harness import Programs, Project
 
 # The same examples in every run, and no clock in any verdict.
 settings.register_profile(
@@ -10,3 +16,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def programs():
+    with tempfile.TemporaryDirectory(prefix="faultbox-programs-") as folder:
+        os.chmod(folder, 0o755)
+        yield Programs(folder)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from faultbox.faults import globs
 from faultbox.faults.choices import ChoiceRecord
-from faultbox.faults.places import Places
 from faultbox.model.addresses import AddressBook
 from faultbox.model.calls import Call, TableEntry
+from faultbox.model.places import Places
 from faultbox.model.rules import ERRNOS, Allow, Deny, Record, Short, SyscallRule
 
 _CACHED_PATHS = 4096

@@ -44,7 +44,9 @@ class Report(NamedTuple):
 def launch(seccomp_filter: bytes, identity: Identity | None) -> bytes:
     uid, gid, groups = identity or Identity(-1, -1)
     instructions = len(seccomp_filter) // _INSTRUCTION_SIZE
-    head = struct.pack(f"=IiiII{len(groups)}I", LAUNCH, uid, gid, len(groups), instructions, *groups)
+    head = struct.pack(
+        f"=IiiII{len(groups)}I", LAUNCH, uid, gid, len(groups), instructions, *groups
+    )
     return head + seccomp_filter
 
 

@@ -44,6 +44,15 @@ class Outcome(StrEnum):
         return self.counts_as in (Outcome.FAILED, Outcome.ERRORED)
 
 
+class ReplayLabel(StrEnum):
+    """What became of a recorded failure when it was run again."""
+
+    REPRODUCED = "fail_reproduced"
+    NEW = "fail_new"
+    PASS = "pass"
+    ENVIRONMENT = "inconclusive_env_error"
+
+
 @dataclass(frozen=True)
 class Assertion:
     """An assertion that did not hold."""
@@ -135,6 +144,9 @@ class RunOptions:
     """The options that affect a verdict. A bundle records them, and replay uses them."""
 
     require_faults: bool = False
+
+    def flags(self) -> list[str]:
+        return ["--require-faults"] if self.require_faults else []
 
 
 @dataclass

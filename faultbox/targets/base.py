@@ -29,8 +29,10 @@ class Surroundings:
     events: EventLog
     choices: ChoiceRecord
     addresses: AddressBook
-    # For the test's data folders and logs.
+    # For the test's logs; only we can read it.
     folder: Path
+    # Holds each service's data folder.
+    data: Path
     # The syscalls that rules may name, by service.
     filters: Mapping[str, frozenset[str]]
     # Ends the test as errored. May be called from any thread.

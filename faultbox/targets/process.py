@@ -8,13 +8,14 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 from faultbox.faults.engine import RuleEngine
-from faultbox.faults.places import Places, is_inside
 from faultbox.linux.seccomp import build_filter
 from faultbox.linux.users import identity_of
 from faultbox.model.addresses import LOCAL_HOSTS
 from faultbox.model.errors import LaunchError
+from faultbox.model.places import Places, is_inside
 from faultbox.model.results import ServiceLog
 from faultbox.model.services import Service, Stream
 from faultbox.targets import environment, ports
@@ -29,18 +30,14 @@ _STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
 def program_of(service: Service) -> Path:
-    try:
-        return find_program(service.source.binary, service.env.get("PATH"))
-    except LaunchError as error:
-        error.location = service.location
-        raise
+    return find_program(service.source.binary, service.env.get("PATH"))
 
 
 class ProcessTarget(Target):
     def __init__(self, service: Service, surroundings: Surroundings) -> None:
         super().__init__(service, surroundings)
         self._outputs = {s: Output(surroundings.loop, self._line_observer(s)) for s in _STREAMS}
-        self._data_dir = str(surroundings.folder / "data" / service.name)
+        self._data_dir = str(surroundings.data / service.name)
         self._shim: LocalShim | None = None
         self._stopping = False
         self._may_have_daemonised = False
@@ -62,7 +59,7 @@ class ProcessTarget(Target):
         engine = RuleEngine(service.name, around.choices, places, around.addresses)
         injector = Injector(engine, link, filtered, around.events, around.on_error)
         self.injector = injector if service.seccomp else None
-        self.emit("service_started", {"data_dir": self._data_dir}, after=service.depends_on)
+        self.emit("service_started", places.fields, after=service.depends_on)
         link.exited.add_done_callback(self._exited)
         link.listen(injector)
         link.launch(build_filter(filtered) if service.seccomp else b"", self._identity)
@@ -96,7 +93,8 @@ class ProcessTarget(Target):
         if self._shim:
             link = self._shim.link
             link.signal(signal.SIGTERM)
-            concurrent.futures.wait([link.exited, link.lost], STOP_GRACE, "FIRST_COMPLETED")
+            gone: list[Future[Any]] = [link.exited, link.lost]
+            concurrent.futures.wait(gone, STOP_GRACE, "FIRST_COMPLETED")
             self._shim.close()
         for output in self._outputs.values():
             output.close()
@@ -119,7 +117,6 @@ class ProcessTarget(Target):
                 os.chmod(folder, 0o700)
                 if self._identity:
                     os.chown(folder, self._identity.uid, self._identity.gid)
-        os.chmod(os.path.dirname(self._data_dir), 0o711)
         if not os.path.isdir(cwd):
             raise LaunchError(f"the working folder {cwd} does not exist", "Correct cwd=.")
         spec = os.path.realpath(self.surroundings.suite.path.parent)

@@ -1,8 +1,10 @@
 """Names for files that stay the same from run to run."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
 
+_FIELDS = ("data_dir", "spec_dir", "cwd", "temp_dir")
 _ANONYMOUS = re.compile(r"(socket|pipe):\[\d+\]")
 _PROCESS_FOLDER = re.compile(r"^/proc/\d+(/task/\d+)?")
 # Such names hold a pid or random letters, and would make a new decision point in every run.
@@ -17,6 +19,15 @@ class Places:
     spec: str
     cwd: str
     temporary: str
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str]) -> "Places":
+        return cls(*(fields.get(name, "") for name in _FIELDS))
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """As the `service_started` event records them."""
+        return dict(zip(_FIELDS, astuple(self), strict=True))
 
     def stable_name(self, path: str) -> str:
         if anonymous := _ANONYMOUS.fullmatch(path):

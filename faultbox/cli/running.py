@@ -1,0 +1,60 @@
+"""What the commands that load and run a spec have in common."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from faultbox.faults.choices import new_seed
+from faultbox.model.errors import UsageError
+from faultbox.model.results import RunResult, TestResult
+from faultbox.report.progress import Progress, show_summary
+from faultbox.report.terminal import printable, say, warn
+from faultbox.run.recording import Outputs, Recording
+from faultbox.run.runner import Job, Runner
+from faultbox.spec import Spec, load_spec
+
+DEFAULT_SPEC = "faultbox.star"
+_SEEDS = range(2**64)
+
+
+def open_spec(name: str) -> Spec:
+    path = Path(name)
+    return load_spec(path / DEFAULT_SPEC if path.is_dir() else path)
+
+
+def checked_seed(seed: int | None) -> int:
+    if seed is not None and seed not in _SEEDS:
+        raise UsageError(f"--seed {seed} is out of range", f"Give one from 0 to {_SEEDS[-1]}.")
+    return new_seed() if seed is None else seed
+
+
+def run_jobs(
+    runner: Runner,
+    jobs: Sequence[Job],
+    seed: int,
+    outputs: Outputs,
+    rerun: list[str],
+    after_each: Callable[[TestResult], None] = lambda result: None,
+) -> RunResult:
+    """Runs, prints and records. `rerun` starts the replay line when no bundle is written."""
+    run = RunResult(seed, runner.options, datetime.now(UTC))
+    began, progress = time.monotonic_ns(), Progress()
+    with runner:
+        recording = Recording(outputs, runner.spec.suite, run, runner.scratch, rerun)
+        say(f"Seed: {seed}")
+        for job in jobs:
+            result = runner.run(job)
+            run.tests.append(result)
+            progress.show(result, recording.masker().text)
+            after_each(result)
+        run.duration_ms = (time.monotonic_ns() - began) // 1_000_000
+        try:
+            recording.finish()
+        finally:
+            show_summary(run, recording.replay_command)
+            for warning in recording.warnings:
+                warn(warning)
+            if recording.bundle:
+                say(f"Bundle: {printable(str(recording.bundle))}")
+    return run

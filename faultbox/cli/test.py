@@ -1,0 +1,69 @@
+"""faultbox test"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from faultbox.model.errors import SpecError, UsageError
+
+
+def test(
+    spec: str = "faultbox.star",
+    *,
+    test: Sequence[str] = (),
+    seed: int | None = None,
+    bundle: str | None = None,
+    no_bundle: bool = False,
+    compression: Literal["gzip", "zstd"] = "gzip",
+    no_redact: bool = False,
+    output: str | None = None,
+    format: Literal["text", "json"] = "text",
+    require_faults: bool = False,
+    dry_run: bool = False,
+) -> int:
+    """Run a spec's tests and write a bundle.
+
+    Args:
+        spec: The spec file, or a folder that holds faultbox.star.
+        test: Run only these: a name with or without test_, a glob, or ~regex.
+        seed: The source of every random decision. By default a new one.
+        bundle: Where to write the bundle. By default $FAULTBOX_BUNDLE_DIR, or this folder.
+        no_bundle: Write no bundle.
+        compression: How the bundle is compressed.
+        no_redact: Leave secrets unmasked.
+        output: Also write trace.json to this file.
+        format: With json, trace.json goes to stdout.
+        require_faults: Fail a test that has a rule which could not fire.
+        dry_run: List the tests that would run, and start nothing.
+
+    Example:
+        faultbox test faultbox.star --test 'disk_*' --seed 42
+    """
+    from faultbox.cli.running import checked_seed, open_spec, run_jobs
+    from faultbox.model.results import RunOptions
+    from faultbox.report.terminal import printable
+    from faultbox.run.recording import Outputs
+    from faultbox.run.runner import Job, Runner
+    from faultbox.run.selection import select
+
+    if bundle is not None and no_bundle:
+        raise UsageError("--bundle and --no-bundle contradict each other", "Give only one.")
+    seed = checked_seed(seed)
+    loaded = open_spec(spec)
+    tests = {case.name: case for case in loaded.suite.tests}
+    if not tests:
+        raise SpecError(f"{spec} has no tests", "Define a function whose name starts with test_.")
+    jobs = [Job(tests[name], seed) for name in select(tests, test)]
+    if dry_run:
+        print("\n".join(printable(job.test.name) for job in jobs))
+        return 0
+    options = RunOptions(require_faults=require_faults)
+    outputs = Outputs(
+        bundle=not no_bundle,
+        bundle_path=bundle,
+        compression=compression,
+        redact=not no_redact,
+        trace_path=output,
+        trace_to_stdout=format == "json",
+    )
+    rerun = ["faultbox", "test", str(loaded.suite.path), *options.flags()]
+    return run_jobs(Runner(loaded, options), jobs, seed, outputs, rerun).exit_code

@@ -1,0 +1,74 @@
+"""A run's results on the terminal, test by test and then in sum."""
+
+from collections.abc import Callable, Iterator
+
+from faultbox.model.errors import Code
+from faultbox.model.results import Diagnostic, FaultReport, Outcome, RunResult, TestResult
+from faultbox.report.terminal import Colour, indented, paint, printable, say
+
+_HEADINGS: dict[Outcome, tuple[str, Colour]] = {
+    Outcome.PASSED: ("PASS", "green"),
+    Outcome.FAILED: ("FAIL", "red"),
+    Outcome.ERRORED: ("ERROR", "red"),
+    Outcome.INCONCLUSIVE: ("INCONCLUSIVE", "yellow"),
+    Outcome.HALTED: ("HALTED", "dim"),
+}
+
+
+class Progress:
+    def __init__(self) -> None:
+        # A cause that stops every test is spelled out once.
+        self._errors_shown: dict[tuple[Code, str], str] = {}
+
+    def show(self, test: TestResult, mask: Callable[[str], str]) -> None:
+        heading, colour = _HEADINGS[test.verdict.outcome.counts_as]
+        name = printable(test.name)
+        say(f"--- {paint(heading, colour)}: {name} ({test.duration_ms}ms, seed={test.seed}) ---")
+        for text in self._details(test):
+            say(indented(mask(text)))
+
+    def _details(self, test: TestResult) -> Iterator[str]:
+        verdict = test.verdict
+        where = f"{verdict.location}: " if verdict.location else ""
+        cause = next((each for each in test.diagnostics if each.level == "error"), None)
+        if cause:
+            first = self._errors_shown.setdefault((cause.code, cause.message), test.name)
+            yield describe(cause, where) if first == test.name else f"the same error as {first}"
+        elif verdict.reason:
+            yield where + verdict.reason
+        if (failed := verdict.assertion) and failed.actual and failed.actual not in verdict.reason:
+            yield f"expected {failed.expected}, got {failed.actual}"
+        if verdict.outcome.counts_as is not Outcome.PASSED:
+            yield from (describe_fault(fault) for fault in test.faults if fault.hits)
+        yield from (describe(each) for each in test.diagnostics if each is not cause)
+
+
+def describe(diagnostic: Diagnostic, where: str = "") -> str:
+    head = f"{diagnostic.level}: [{diagnostic.code}] {where}{diagnostic.message}"
+    return "\n  ".join([head, *diagnostic.suggestion.splitlines()])
+
+
+def describe_fault(fault: FaultReport) -> str:
+    label = f' "{fault.label}"' if fault.label else ""
+    return f"fault{label}: {fault.service} {fault.rule} hit {fault.hits} of {fault.matched} calls"
+
+
+def show_summary(run: RunResult, replay_command: Callable[[TestResult], str]) -> None:
+    others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
+    shown = (Outcome.PASSED, Outcome.FAILED, *filter(run.count, others))
+    say("\n" + paint(", ".join(f"{run.count(outcome)} {outcome}" for outcome in shown), "bold"))
+    idle = [(test, fault) for test in run.tests for fault in test.faults if not fault.matched]
+    if idle:
+        say(f"\nZero-traffic faults ({len(idle)}): rule installed, matched no syscalls")
+        for test, fault in idle:
+            say(indented(f"{test.name} — {fault.service}.{fault.syscall} ({fault.action})"))
+        say("  Hint: the service may never make this call while the rule is armed.")
+    worth_replaying = [
+        test
+        for test in run.tests
+        if test.verdict.outcome.is_failure or test.verdict.failure_type == "timeout"
+    ]
+    if worth_replaying:
+        say()
+    for test in worth_replaying:
+        say(f"Replay: {printable(replay_command(test))}")

@@ -1,0 +1,135 @@
+"""One test's life: start the services, run the body, stop them, and give a verdict."""
+
+import contextlib
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from faultbox.model.errors import Code, FaultboxError
+from faultbox.model.results import (
+    Diagnostic,
+    Outcome,
+    RunOptions,
+    SyscallSummary,
+    TestEnded,
+    TestResult,
+    Verdict,
+)
+from faultbox.model.services import DATA_DIR_PLACEHOLDER
+from faultbox.model.suite import TestCase
+from faultbox.run.ending import Ending, diagnostic_of, errored
+from faultbox.run.live import LiveTest
+from faultbox.run.stack import Stack, last_words
+from faultbox.spec import Spec
+from faultbox.targets.base import Surroundings
+
+_log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(
+        self, spec: Spec, options: RunOptions, surroundings: Surroundings, ending: Ending
+    ) -> None:
+        self._spec = spec
+        self._options = options
+        self._surroundings = surroundings
+        self._ending = ending
+        self._stack = Stack(surroundings, ending)
+        self._live = LiveTest(self._stack, surroundings, ending)
+        self._verdict = Verdict(Outcome.PASSED)
+        self._summaries: dict[str, SyscallSummary] = {}
+
+    def run(self, test: TestCase) -> TestResult:
+        """Raises FilterTooNarrow, after cleaning up, if the test must start again."""
+        began = time.monotonic_ns()
+        try:
+            with self._judging():
+                self._ending.wait(timeout=0)
+                self._stack.start()
+                self._run_body(test)
+            with self._judging():
+                self._wind_down()
+        finally:
+            self._stack.stop()
+            shutil.rmtree(self._surroundings.data, ignore_errors=True)
+            with self._judging():
+                self._surroundings.events.close()
+        return self._result(test, (time.monotonic_ns() - began) // 1_000_000)
+
+    @contextlib.contextmanager
+    def _judging(self) -> Iterator[None]:
+        try:
+            yield
+        except TestEnded as end:
+            self._verdict = end.verdict
+        except FaultboxError as error:
+            _log.debug("the test errored", exc_info=True)
+            self._ending.fail(error)
+
+    def _run_body(self, test: TestCase) -> None:
+        with (
+            self._ending.within(test.timeout),
+            contextlib.closing(self._spec.evaluate(self._live)) as evaluation,
+        ):
+            evaluation.call(test.body)
+
+    def _wind_down(self) -> None:
+        self._stack.settle()
+        self._live.windows.close_all()
+        for target in self._stack.ready:
+            if target.injector and (summary := target.injector.summary()).total:
+                self._summaries[target.service.name] = summary
+
+    def _result(self, test: TestCase, duration_ms: int) -> TestResult:
+        around, live = self._surroundings, self._live
+        verdict = self._final_verdict()
+        return TestResult(
+            name=test.name,
+            seed=around.choices.seed,
+            verdict=replace(verdict, reason=self._without_data_folders(verdict.reason)),
+            duration_ms=duration_ms,
+            events_path=around.events.path,
+            assertions=live.assertions,
+            logs=[log for target in self._stack.started for log in target.save_logs()],
+            faults=live.windows.reports(),
+            syscall_summary=self._summaries,
+            diagnostics=list(self._diagnostics(verdict)),
+            choices=around.choices.made,
+        )
+
+    def _final_verdict(self) -> Verdict:
+        if self._ending.error:
+            return errored(self._ending.error)
+        if self._verdict.outcome is Outcome.PASSED and self._options.require_faults:
+            for rule, idle in self._live.windows.idle_rules():
+                reason = f"{idle.message}, and --require-faults is on"
+                return Verdict(Outcome.FAILED, reason, "assertion", rule.location)
+        return self._verdict
+
+    def _diagnostics(self, verdict: Verdict) -> Iterator[Diagnostic]:
+        if self._ending.error:
+            yield diagnostic_of(self._ending.error)
+        for target in self._stack.ready:
+            name, crashed = target.service.name, target.crashed
+            if not crashed.done() or crashed.exception():
+                continue
+            if crashed.result().status or target.service.interfaces:
+                message = f'service "{name}" {crashed.result()} during the test'
+                lines = last_words(target).lstrip()
+                yield Diagnostic("warning", Code.SERVICE_CRASHED, message, lines, name)
+        yield from (idle for _, idle in self._live.windows.idle_rules())
+        yield from self._live.diagnostics
+        if verdict.outcome is Outcome.PASSED and not self._live.assertions:
+            yield Diagnostic(
+                "warning",
+                Code.TEST_NO_ASSERTIONS,
+                "the test asserts nothing",
+                "Check a result with assert_eq, assert_true or assert_eventually.",
+            )
+
+    def _without_data_folders(self, text: str) -> str:
+        for name in sorted(self._stack.targets, key=len, reverse=True):
+            text = text.replace(str(self._surroundings.data / name), DATA_DIR_PLACEHOLDER)
+        return text

@@ -1,0 +1,88 @@
+"""Tries each thing that Faultbox needs from this machine."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from faultbox.faults.rule_text import parse_rule
+from faultbox.linux import capabilities, syscalls
+from faultbox.linux.shim_link import shim_path
+from faultbox.model.errors import FaultboxError
+from faultbox.run.program import run_program
+
+_KERNEL_FIX = "Faultbox needs Linux 5.6 or later, and no other seccomp listener above it."
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    # "limited" and "missing" differ in whether a spec of programs can still run.
+    state: Literal["ok", "limited", "missing"]
+    detail: str
+    fix: str = ""
+
+
+def examine() -> Iterator[Finding]:
+    for subject, check in _CHECKS.items():
+        try:
+            yield check(subject)
+        except FaultboxError as error:
+            yield Finding(subject, "missing", error.message, error.suggestion)
+
+
+def _shim(subject: str) -> Finding:
+    return Finding(subject, "ok", str(shim_path()))
+
+
+def _libseccomp(subject: str) -> Finding:
+    return Finding(subject, "ok", f"{len(syscalls.numbers())} syscalls known")
+
+
+def _faults(subject: str) -> Finding:
+    if _written_under("EIO") == b"":
+        return Finding(subject, "ok", "a write to a file was denied")
+    return Finding(subject, "missing", "a denied write went through", _KERNEL_FIX)
+
+
+def _descriptors(subject: str) -> Finding:
+    try:
+        if _written_under("short:1"):
+            return Finding(subject, "ok", "a write was cut short")
+    except FaultboxError:
+        pass
+    fix = "Allow pidfd_getfd (in Docker: --cap-add SYS_PTRACE)."
+    return Finding(subject, "limited", "a service's descriptors cannot be borrowed", fix)
+
+
+def _other_users(subject: str) -> Finding:
+    if capabilities.has("CAP_SYS_PTRACE"):
+        return Finding(subject, "ok", "CAP_SYS_PTRACE is held")
+    detail = "a rule on a service that changes its user is an error"
+    return Finding(subject, "limited", detail, "Run as root (in Docker: --cap-add SYS_PTRACE).")
+
+
+def _isolation(subject: str) -> Finding:
+    if capabilities.has("CAP_SYS_ADMIN"):
+        return Finding(subject, "ok", "CAP_SYS_ADMIN is held")
+    detail = "services get no PID namespace, and setuid programs gain no rights"
+    return Finding(subject, "limited", detail, "Run as root (in Docker: --cap-add SYS_ADMIN).")
+
+
+def _written_under(action: str) -> bytes | None:
+    """What a real program gets into a file under a rule; None if the rule never fired."""
+    with tempfile.NamedTemporaryFile() as file:
+        command = ["/bin/sh", "-c", 'exec 2>/dev/null; printf whole >"$0"', file.name]
+        rule = parse_rule(f"write={action}:{os.path.basename(file.name)}")
+        return file.read() if run_program(command, [rule], seed=0).faults[0].hits else None
+
+
+_CHECKS: dict[str, Callable[[str], Finding]] = {
+    "shim": _shim,
+    "libseccomp": _libseccomp,
+    "syscall faults": _faults,
+    "short() and to=": _descriptors,
+    "other users": _other_users,
+    "isolation": _isolation,
+}

@@ -1,0 +1,117 @@
+"""Turns a finished run into its bundle and its other files."""
+
+import contextlib
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from faultbox.bundle.compression import Compression
+from faultbox.bundle.destination import (
+    check_writable,
+    choose_destination,
+    reserve_destination,
+    writing,
+)
+from faultbox.bundle.environment import describe_run
+from faultbox.bundle.masking import Masker
+from faultbox.bundle.snapshot import Snapshot
+from faultbox.bundle.trace_json import write_trace
+from faultbox.bundle.writer import write_bundle
+from faultbox.model.errors import LaunchError, OutputError
+from faultbox.model.results import RunResult, TestResult
+from faultbox.model.suite import Suite
+from faultbox.targets.process import program_of
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the user asked to have written."""
+
+    bundle: bool = True
+    bundle_path: str | None = None
+    compression: Compression = "gzip"
+    redact: bool = True
+    trace_path: str | None = None
+    trace_to_stdout: bool = False
+
+
+@dataclass
+class Recording:
+    """Create it before the tests run: it checks the destinations and copies the spec's files."""
+
+    outputs: Outputs
+    suite: Suite
+    run: RunResult
+    scratch: Path
+    # The command, short of --test and --seed, that repeats the run when no bundle is written.
+    rerun: list[str]
+    bundle: Path | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.outputs.trace_path is not None:
+            check_writable(self.outputs.trace_path)
+        if self.outputs.bundle:
+            choose_destination(self.outputs.bundle_path, self.run.seed, self.run.started_at)
+            self._snapshot = Snapshot.take(self.suite, self.scratch)
+            self._environment = environment_of(self.suite)
+
+    def masker(self) -> Masker:
+        return Masker.for_suite(self.suite, self.outputs.redact)
+
+    def replay_command(self, test: TestResult) -> str:
+        start = ["faultbox", "replay", str(self.bundle)] if self.bundle else self.rerun
+        return shlex.join([*start, "--test", test.name, "--seed", str(test.seed)])
+
+    def finish(self) -> None:
+        outputs, trace = self.outputs, self.scratch / "trace.json"
+        if outputs.bundle:
+            try:
+                self._write_bundle(trace)
+            except OutputError:
+                self.bundle = None
+                raise
+        elif outputs.trace_path is not None or outputs.trace_to_stdout:
+            self._write_trace(trace)
+        if outputs.trace_path is not None:
+            path = Path(outputs.trace_path)
+            with writing(path), trace.open("rb") as source, path.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        if outputs.trace_to_stdout:
+            with trace.open("rb") as source:
+                shutil.copyfileobj(source, sys.stdout.buffer)
+
+    def _write_trace(self, trace: Path) -> None:
+        with writing(trace), trace.open("wb") as file:
+            write_trace(file, self.run, self.suite, self.masker(), self.replay_command)
+
+    def _write_bundle(self, trace: Path) -> None:
+        run = self.run
+        with reserve_destination(self.outputs.bundle_path, run.seed, run.started_at) as reserved:
+            self.bundle = reserved.path
+            self._write_trace(trace)
+            written = write_bundle(
+                reserved.path,
+                run,
+                self.suite,
+                environment=self._environment,
+                trace=trace,
+                masker=self.masker(),
+                snapshot=self._snapshot,
+                compression=self.outputs.compression,
+                overwrite=reserved.overwrite,
+            )
+        self.bundle = written.path
+        self.warnings += written.warnings
+
+
+def environment_of(suite: Suite) -> dict[str, Any]:
+    programs = {}
+    for name, service in suite.services.items():
+        # A missing program is each test's to report.
+        with contextlib.suppress(LaunchError):
+            programs[name] = program_of(service)
+    return describe_run(suite, programs)

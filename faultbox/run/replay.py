@@ -1,0 +1,125 @@
+"""Runs a bundle's tests again, and says whether its failures came back."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from faultbox.bundle.environment import differences
+from faultbox.bundle.masking import Masker
+from faultbox.bundle.reader import Bundle
+from faultbox.bundle.trace_reader import RecordedTest
+from faultbox.model.errors import FaultboxError, LaunchError, UsageError
+from faultbox.model.results import Outcome, ReplayLabel, TestResult
+from faultbox.run.recording import environment_of
+from faultbox.run.runner import Job
+from faultbox.run.selection import select
+from faultbox.spec import Spec, load_spec
+from faultbox.targets.process import program_of
+from faultbox.trace.lanes import Difference, Lanes
+from faultbox.trace.log import read_events
+
+# Ids, times and addresses that a service puts in its answers, and a message may quote.
+_VOLATILE = re.compile(
+    r"\d{4}-\d\d-\d\d[T ][\d:.]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(0x)?[0-9a-f]{10,}\b"
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # None for a test that had not failed.
+    label: ReplayLabel | None
+    difference: Difference | None
+
+
+class Replay:
+    def __init__(self, bundle: Bundle, scratch: Path, source: str | None = None) -> None:
+        """With `source`, today's spec and programs there take the place of the bundle's."""
+        bundle.check_replayable()
+        self.bundle = bundle
+        self.recorded = bundle.recorded_tests()
+        self._from_source = source is not None
+        if source is None:
+            bundle.extract(scratch, "spec/")
+            path, relocate = bundle.spec_path(scratch), bundle.relocator(scratch)
+            self.spec: Spec = load_spec(path, getenv=bundle.replay_getenv(), relocate=relocate)
+            if any(service.user for service in self.spec.suite.services.values()):
+                for folder in (scratch, *(each for each in scratch.rglob("*") if each.is_dir())):
+                    folder.chmod(0o755)
+        else:
+            self.spec = load_spec(self._find_spec(Path(source)), getenv=bundle.replay_getenv())
+        self._check_programs()
+
+    def warnings(self) -> list[str]:
+        version = self.bundle.version_warning()
+        drift = differences(self.bundle.environment, environment_of(self.spec.suite))
+        return [*([version] if version else []), *drift]
+
+    def jobs(self, patterns: Sequence[str], seed: int | None) -> list[Job]:
+        tests = {test.name: test for test in self.spec.suite.tests}
+        jobs = []
+        for name in select(self.recorded, patterns):
+            if name not in tests:
+                raise UsageError(
+                    f'the spec has no test "{name}", which the bundle records',
+                    "Pick the others with --test.",
+                )
+            recorded = self.recorded[name]
+            if seed is None or seed == recorded.seed:
+                jobs.append(Job(tests[name], recorded.seed, recorded.choices))
+            else:
+                jobs.append(Job(tests[name], seed))
+        if not jobs:
+            raise UsageError(f"{self.bundle.path} records no tests")
+        return jobs
+
+    def compare(self, result: TestResult) -> Comparison:
+        recorded = self.recorded[result.name]
+        label = self._label(recorded, result)
+        # The Go implementation's events follow other rules, and only our bundles have a root.
+        comparable = self.bundle.manifest.source_root and result.seed == recorded.seed
+        changed = label or result.verdict.outcome is not recorded.outcome
+        if not comparable or not changed or label is ReplayLabel.ENVIRONMENT:
+            return Comparison(label, None)
+        mask = Masker.for_suite(self.spec.suite).text
+        before = Lanes.of(self.bundle.events(result.name), mask)
+        now = Lanes.of(read_events(result.events_path), mask)
+        return Comparison(label, before.first_difference(now))
+
+    def _label(self, recorded: RecordedTest, result: TestResult) -> ReplayLabel | None:
+        verdict = result.verdict
+        same = verdict.outcome is recorded.outcome and self._same_cause(recorded, result)
+        if verdict.failure_type == "service_start" and not same:
+            return ReplayLabel.ENVIRONMENT
+        if not recorded.outcome.is_failure:
+            return None
+        if verdict.outcome.counts_as is Outcome.PASSED:
+            return ReplayLabel.PASS
+        return ReplayLabel.REPRODUCED if same else ReplayLabel.NEW
+
+    def _same_cause(self, recorded: RecordedTest, result: TestResult) -> bool:
+        mask, location = Masker.for_suite(self.spec.suite).text, result.verdict.location
+        # Lines move as a spec is edited, so they count only against the recorded one.
+        if location and recorded.line and not self._from_source and location.line != recorded.line:
+            return False
+        before, now = (_VOLATILE.sub("", mask(each.reason)) for each in (recorded, result.verdict))
+        return before == now
+
+    def _find_spec(self, source: Path) -> Path:
+        root = Path(self.bundle.manifest.spec_root)
+        for candidate in (source, source / root, source / root.name):
+            if candidate.is_file():
+                return candidate
+        raise UsageError(f"--source {source} has no {root.name}", "Name the spec or its folder.")
+
+    def _check_programs(self) -> None:
+        for service in self.spec.suite.services.values():
+            try:
+                program_of(service)
+            except LaunchError as error:
+                raise FaultboxError(
+                    f"{ReplayLabel.ENVIRONMENT}: {error.message}",
+                    f'The bundle does not hold the program of "{service.name}". Install it here.',
+                    location=service.location,
+                    code=error.code,
+                ) from error

@@ -1,0 +1,98 @@
+"""A suite's life: its scratch folder, its event loop, and one test after another."""
+
+import contextlib
+import itertools
+import logging
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from faultbox.bundle.destination import writing
+from faultbox.faults import coverage
+from faultbox.faults.choices import ChoiceRecord
+from faultbox.model.addresses import AddressBook
+from faultbox.model.results import Choices, RunOptions, TestResult
+from faultbox.model.suite import TestCase
+from faultbox.run.attempt import Attempt
+from faultbox.run.ending import Interrupts
+from faultbox.run.loop import background_loop
+from faultbox.spec import Spec
+from faultbox.targets.base import Surroundings
+from faultbox.trace.log import EventLog
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of one test."""
+
+    test: TestCase
+    seed: int
+    # An earlier run's choices, which take precedence over the seed.
+    choices: Choices = field(default_factory=dict)
+
+
+class Runner:
+    """Use as a context manager. Results point into the scratch folder, and last as long."""
+
+    def __init__(self, spec: Spec, options: RunOptions) -> None:
+        self.spec = spec
+        self.options = options
+        suite = spec.suite
+        self._filters = {
+            name: coverage.estimate(service, suite.words)
+            for name, service in suite.services.items()
+        }
+        self._attempts = itertools.count(1)
+
+    def __enter__(self) -> "Runner":
+        with contextlib.ExitStack() as resources:
+            self.scratch = resources.enter_context(scratch_folder())
+            self._data = resources.enter_context(scratch_folder())
+            # A service with `user=` must pass through it.
+            self._data.chmod(0o711)
+            self._loop = resources.enter_context(background_loop())
+            self.interrupts = resources.enter_context(Interrupts(self._loop))
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def run(self, job: Job) -> TestResult:
+        while True:
+            try:
+                return self._attempt(job)
+            except coverage.FilterTooNarrow as narrow:
+                _log.debug("starting %s again: %s", job.test.name, narrow)
+                self._filters[narrow.service] |= coverage.with_near_misses(narrow.syscalls)
+
+    def _attempt(self, job: Job) -> TestResult:
+        number = str(next(self._attempts))
+        folder, data = self.scratch / number, self._data / number
+        folder.mkdir()
+        data.mkdir()
+        data.chmod(0o711)
+        ending = self.interrupts.new_ending()
+        surroundings = Surroundings(
+            suite=self.spec.suite,
+            loop=self._loop,
+            events=EventLog(folder / "events"),
+            choices=ChoiceRecord(job.seed, job.choices),
+            addresses=AddressBook(),
+            folder=folder,
+            data=data,
+            filters=dict(self._filters),
+            on_error=ending.fail,
+        )
+        return Attempt(self.spec, self.options, surroundings, ending).run(job.test)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with writing(Path(tempfile.gettempdir())):
+        folder = tempfile.TemporaryDirectory(prefix="faultbox-", ignore_cleanup_errors=True)
+    with folder as name:
+        yield Path(name).resolve()
