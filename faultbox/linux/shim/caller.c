@@ -23,15 +23,37 @@ void open_proc(void)
         die("use a /proc from another PID namespace");
 }
 
+/* Keeps each thread's fd folder open, since walking /proc costs as much as the rest of a call.
+ * A folder dies with its thread, so a reused id can only miss. */
+static ssize_t read_descriptor_link(pid_t tid, int fd, char *path)
+{
+    static struct { pid_t tid; int folder; } cache[64], *slot;
+    char name[32];
+    slot = cache + tid % 64;
+    snprintf(name, sizeof name, "%d", fd);
+    ssize_t length = slot->tid == tid ? readlinkat(slot->folder, name, path, PATH_MAX) : -1;
+    if (length >= 0)
+        return length;
+    if (slot->tid)
+        close(slot->folder);
+    char folder[32];
+    snprintf(folder, sizeof folder, "%d/fd", tid);
+    slot->folder = openat(proc, folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    slot->tid = slot->folder < 0 ? 0 : tid;
+    return slot->tid ? readlinkat(slot->folder, name, path, PATH_MAX) : -1;
+}
+
 static int read_link(pid_t tid, int fd, char *path)
 {
     static const char deleted[] = " (deleted)";
-    char link[48];
-    if (fd == AT_FDCWD)
+    ssize_t length, mark = sizeof deleted - 1;
+    if (fd == AT_FDCWD) {
+        char link[32];
         snprintf(link, sizeof link, "%d/cwd", tid);
-    else
-        snprintf(link, sizeof link, "%d/fd/%d", tid, fd);
-    ssize_t length = readlinkat(proc, link, path, PATH_MAX), mark = sizeof deleted - 1;
+        length = readlinkat(proc, link, path, PATH_MAX);
+    } else {
+        length = read_descriptor_link(tid, fd, path);
+    }
     if (length < 0)
         return errno;
     if (length > mark && !memcmp(path + length - mark, deleted, mark))

@@ -16,14 +16,15 @@ _LOG_TYPES = ("stdout", "stderr")
 # What Faultbox itself records. A type or field that some event of the test has is valid too.
 _FIELDS_BY_TYPE = {
     "syscall": "syscall pid path label decision op",
-    "step_send": "target method path summary",
-    "step_recv": "target method status_code success error duration_ms body",
-    "service_started": "data_dir",
+    "step_send": "target interface protocol method path key summary",
+    "step_recv": "target interface protocol method path key summary status_code success error "
+    "duration_ms body",
+    "service_started": "data_dir spec_dir cwd temp_dir",
     "service_ready": "",
     "service_exited": "exit_code signal",
-    "fault_applied": "",
-    "fault_removed": "",
-    "fault_zero_traffic": "syscall label",
+    "fault_applied": "target rules",
+    "fault_removed": "target rules",
+    "fault_zero_traffic": "target syscall action rule label",
     "stdout": "line data",
     "stderr": "line data",
 }
