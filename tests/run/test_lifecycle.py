@@ -1,0 +1,165 @@
+"""No launch is lost, an interrupt keeps its results, and no service outlives the command."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from faultbox.linux import capabilities
+from tests.harness import FAULTBOX, Run
+from tests.support import need, need_program, wait_until
+from tests.targets.server import FAILS, members, printed, server
+
+HANGS = """
+def test_a_done():
+    assert_eq(db.send(data="ping"), "pong")
+
+def test_b_hangs():
+    db.send(data="hang reached", timeout="25s")
+
+def test_c_never_starts():
+    assert_true(True)
+"""
+
+
+def processes(word):
+    """The shims and services whose arguments hold the word, with their program's name."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            words = (entry / "cmdline").read_bytes().split(b"\0")
+            if word.encode() in words:
+                found[int(entry.name)] = os.path.basename(os.fsdecode(words[0]))
+    return found
+
+
+@pytest.fixture
+def mark(tmp_path):
+    word = f"mark={tmp_path}"
+    yield word
+    for pid in processes(word):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+@pytest.fixture(params=["with CAP_SYS_ADMIN", "without CAP_SYS_ADMIN"])
+def rights(request):
+    held = capabilities.has("CAP_SYS_ADMIN")
+    if request.param == "with CAP_SYS_ADMIN":
+        if not held:
+            need(os.geteuid() == 0, "needs root")
+            pytest.skip("this container withholds CAP_SYS_ADMIN")
+        return []
+    drop = ["--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]
+    return [need_program("setpriv"), *drop] if held else []
+
+
+@contextlib.contextmanager
+def hanging(project, spec, *args, prefix=()):
+    """The command, once a test is in its `hang` step."""
+    project.write("faultbox.star", spec)
+    with subprocess.Popen(
+        [*prefix, *FAULTBOX, *(args or ["test"]), "--format", "json"],
+        cwd=project.folder,
+        env={**os.environ, "TMPDIR": str(project.folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as command:
+        try:
+            reached = project.folder / "reached"
+            wait_until(lambda: reached.exists() or command.poll() is not None, "the step")
+            assert reached.exists(), command.stderr.read()
+            yield command
+        finally:
+            command.kill()
+
+
+def finish(command):
+    stdout, stderr = command.communicate(timeout=20)
+    return Run(command.returncode, stdout, stderr)
+
+
+def unruly(programs, mark, *habits):
+    body = 'def test_hangs():\n    db.send(data="hang reached", timeout="25s")\n'
+    return server(programs, body, mark, *habits, "fork", "daemon", "fork")
+
+
+def test_300_launches_in_a_row_lose_none(project, programs, mark):
+    body = """
+    def check():
+        answer = fault(db, write=deny("EIO", path="journal"), run=lambda: db.send(data="save"))
+        assert_eq(answer, "Input/output error")
+    """
+    tests = "".join(f"test_{number:03} = check\n" for number in range(300))
+    run = project.run_spec(server(programs, body, mark) + tests, "--no-bundle").expect(0)
+    results = [(test["result"], test["faults"][0]["hits"]) for test in run.trace["tests"]]
+    assert results == [("pass", 1)] * 300
+    assert not processes(mark)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_a_bundle_and_no_pass(project, programs, mark, number):
+    with hanging(project, server(programs, HANGS, mark)) as command:
+        os.killpg(command.pid, number)
+        run = finish(command).expect(3)
+    manifest = json.loads(members(printed(run, "Bundle"))["manifest.json"])
+    outcomes = [test["outcome"] for test in manifest["tests"]]
+    assert outcomes == ["passed", "inconclusive", "inconclusive"]
+    assert not processes(mark)
+    assert not list(project.folder.glob("faultbox-*"))
+
+
+def test_ctrl_c_leaves_no_service(project, programs, mark, rights):
+    with hanging(project, unruly(programs, mark, "stubborn"), prefix=rights) as command:
+        assert sum("life_server" in name for name in processes(mark).values()) == 3
+        os.killpg(command.pid, signal.SIGINT)
+        finish(command).expect(3)
+    assert not processes(mark)
+
+
+def test_sigkill_leaves_no_service(project, programs, mark, rights):
+    with hanging(project, unruly(programs, mark, "stubborn"), prefix=rights) as command:
+        assert sum("life_server" in name for name in processes(mark).values()) == 3
+        os.killpg(command.pid, signal.SIGKILL)
+        wait_until(lambda: not processes(mark), "the services to end")
+
+
+def kill_shim(command, mark):
+    (shim,) = [pid for pid in processes(mark) if f"PPid:\t{command.pid}\n" in _status(pid)]
+    os.kill(shim, signal.SIGKILL)
+
+
+def _status(pid):
+    return Path(f"/proc/{pid}/status").read_text()
+
+
+@pytest.mark.parametrize("extra", ["", "seccomp=False"])
+def test_a_killed_shim_is_never_a_pass(project, programs, mark, rights, extra):
+    spec = server(programs, HANGS, mark, extra=extra)
+    with hanging(project, spec, prefix=rights) as command:
+        kill_shim(command, mark)
+        run = finish(command).expect(2)
+    assert "INJECTION_FAILED" in run.stderr
+    assert [test["result"] == "pass" for test in run.trace["tests"]] == [True, False, True]
+
+
+def test_a_killed_shim_leaves_no_service(project, programs, mark, rights):
+    with hanging(project, unruly(programs, mark), prefix=rights) as command:
+        kill_shim(command, mark)
+        finish(command).expect(2)
+    wait_until(lambda: not processes(mark), "the services to end", timeout=2)
+
+
+def test_an_interrupted_replay_is_not_a_new_failure(project, programs):
+    project.run_spec(server(programs, FAILS), "--bundle", "run.fb").expect(2)
+    spec = server(programs, 'def test_save():\n    db.send(data="hang reached")\n')
+    with hanging(project, spec, "replay", "run.fb", "--source", ".") as command:
+        command.send_signal(signal.SIGINT)
+        run = finish(command).expect(3)
+    assert "fail_new" not in run.stderr
