@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from faultbox.model.determinism import Category, Telemetry
 from faultbox.model.errors import Code, Location
 from faultbox.model.services import Stream
 
@@ -137,6 +138,7 @@ class TestResult:
     syscall_summary: dict[str, SyscallSummary] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     choices: Choices = field(default_factory=dict)
+    telemetry: dict[str, Telemetry] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -144,9 +146,15 @@ class RunOptions:
     """The options that affect a verdict. A bundle records them, and replay uses them."""
 
     require_faults: bool = False
+    # None leaves it to the spec.
+    strict_determinism: bool | None = None
+    allow: tuple[Category, ...] = ()
 
     def flags(self) -> list[str]:
-        return ["--require-faults"] if self.require_faults else []
+        flags = ["--require-faults"] if self.require_faults else []
+        if self.strict_determinism is not None:
+            flags.append(f"--strict-determinism={str(self.strict_determinism).lower()}")
+        return flags + [f"--allow={category}" for category in self.allow]
 
 
 @dataclass
@@ -156,6 +164,8 @@ class RunResult:
     started_at: datetime
     duration_ms: int = 0
     tests: list[TestResult] = field(default_factory=list)
+    # Which leak detectors ran, how they were fed and what they missed, for env.json.
+    detection: dict[str, Any] = field(default_factory=dict)
 
     def count(self, outcome: Outcome) -> int:
         return sum(test.verdict.outcome.counts_as is outcome for test in self.tests)

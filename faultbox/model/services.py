@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from faultbox.model.determinism import Category
 from faultbox.model.errors import Location
 
 DATA_DIR_VARIABLE = "FAULTBOX_DATA_DIR"
@@ -91,3 +92,4 @@ class Service:
     files: tuple[str, ...] = ()
     # Absolute folders in which a program may write.
     volumes: tuple[str, ...] = ()
+    nondeterministic_ok: tuple[Category, ...] = ()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from faultbox.model.determinism import Contract
 from faultbox.model.errors import Location
 from faultbox.model.services import Service
 
@@ -35,6 +36,7 @@ class Suite:
     services: Mapping[str, Service]
     # In name order.
     tests: tuple[TestCase, ...]
+    contract: Contract = Contract()
     # Every keyword and string in the loaded files: an over-estimate of what rules will name.
     words: frozenset[str] = frozenset()
     # Every local file that was loaded or read, by absolute path. Grows while tests run.
