@@ -14,6 +14,12 @@ def plan_document(suite: Suite) -> dict[str, Any]:
     return {
         "schema_version": PLAN_VERSION,
         "spec": suite.path.name,
+        "determinism": {
+            "level": suite.contract.level,
+            "strict": suite.contract.strict,
+            "allow": list(suite.contract.allow),
+            "declared": suite.contract.declared,
+        },
         "services": [_describe(service) for service in suite.services.values()],
         "tests": tests,
         "totals": {"tests": len(tests), "leaves": sum(len(test["leaves"]) for test in tests)},
@@ -32,4 +38,5 @@ def _describe(service: Service) -> dict[str, Any]:
             for interface in service.interfaces
         ],
         "depends_on": list(service.depends_on),
+        "nondeterministic_ok": list(service.nondeterministic_ok),
     }

@@ -83,6 +83,7 @@ def _describe(
         "assertion": verdict.assertion and masker.values(asdict(verdict.assertion)) | where,
         "faults": [_masked_report(asdict(fault), masker) for fault in test.faults],
         "syscall_summary": {name: asdict(calls) for name, calls in test.syscall_summary.items()},
+        "telemetry": {name: asdict(counts) for name, counts in test.telemetry.items()},
         "diagnostics": [_masked_report(asdict(note), masker) for note in test.diagnostics],
         "choices": {masker.identifier(point): made for point, made in test.choices.items()},
     }

@@ -34,6 +34,7 @@ def replay(
     from pathlib import Path
 
     from faultbox.bundle.reader import Bundle
+    from faultbox.cli.options import check_against
     from faultbox.cli.running import checked_seed, run_jobs
     from faultbox.model.results import ExitCode, ReplayLabel, TestResult
     from faultbox.report.terminal import indented, printable, say, warn
@@ -59,6 +60,7 @@ def replay(
 
     with scratch_folder() as scratch:
         session = Replay(opened, scratch, source)
+        check_against(session.spec.suite.contract, opened.manifest.options)
         jobs = session.jobs(test, seed)
         for warning in session.warnings():
             warn(warning)

@@ -18,6 +18,8 @@ def test(
     output: str | None = None,
     format: Literal["text", "json"] = "text",
     require_faults: bool = False,
+    strict_determinism: bool | None = None,
+    allow: Sequence[str] = (),
     dry_run: bool = False,
 ) -> int:
     """Run a spec's tests and write a bundle.
@@ -33,11 +35,15 @@ def test(
         output: Also write trace.json to this file.
         format: With json, trace.json goes to stdout.
         require_faults: Fail a test that has a rule which could not fire.
+        strict_determinism: Whether a leak fails its test, whatever the spec says.
+        allow: Tolerate leaks of this category: clock, rand, dns, network-unmediated or
+            fs-unmediated. Several can be joined with commas.
         dry_run: List the tests that would run, and start nothing.
 
     Example:
         faultbox test faultbox.star --test 'disk_*' --seed 42
     """
+    from faultbox.cli.options import allowed_categories, check_against
     from faultbox.cli.running import checked_seed, open_spec, run_jobs
     from faultbox.model.results import RunOptions
     from faultbox.report.terminal import printable
@@ -48,7 +54,13 @@ def test(
     if bundle is not None and no_bundle:
         raise UsageError("--bundle and --no-bundle contradict each other", "Give only one.")
     seed = checked_seed(seed)
+    options = RunOptions(
+        require_faults=require_faults,
+        strict_determinism=strict_determinism,
+        allow=allowed_categories(allow),
+    )
     loaded = open_spec(spec)
+    check_against(loaded.suite.contract, options)
     tests = {case.name: case for case in loaded.suite.tests}
     if not tests:
         raise SpecError(f"{spec} has no tests", "Define a function whose name starts with test_.")
@@ -56,7 +68,6 @@ def test(
     if dry_run:
         print("\n".join(printable(job.test.name) for job in jobs))
         return 0
-    options = RunOptions(require_faults=require_faults)
     outputs = Outputs(
         bundle=not no_bundle,
         bundle_path=bundle,

@@ -90,6 +90,7 @@ class Recording:
 
     def _write_bundle(self, trace: Path) -> None:
         run = self.run
+        detection = {"detection": run.detection} if run.detection else {}
         with reserve_destination(self.outputs.bundle_path, run.seed, run.started_at) as reserved:
             self.bundle = reserved.path
             self._write_trace(trace)
@@ -97,7 +98,7 @@ class Recording:
                 reserved.path,
                 run,
                 self.suite,
-                environment=self._environment,
+                environment=self._environment | detection,
                 trace=trace,
                 masker=self.masker(),
                 snapshot=self._snapshot,

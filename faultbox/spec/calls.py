@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from faultbox.model.arguments import Arguments
+from faultbox.model.determinism import Contract
 from faultbox.model.errors import Location, SpecError
 from faultbox.model.live import Live
 from faultbox.model.services import Service
@@ -29,6 +30,7 @@ class Context:
     live: Live | None = None
     services: dict[str, Service] = field(default_factory=dict)
     tests: dict[str, TestCase] = field(default_factory=dict)
+    contract: Contract = field(default_factory=Contract)
     refs: Refs = field(default_factory=Refs)
     _states: dict[type, Any] = field(default_factory=dict)
 

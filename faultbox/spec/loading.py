@@ -57,6 +57,7 @@ def load_spec(
         path=sources.root.path,
         services=context.services,
         tests=tuple(context.tests[name] for name in sorted(context.tests)),
+        contract=context.contract,
         words=sources.words,
         files=inputs.files,
         getenv=inputs.variables,

@@ -14,6 +14,7 @@ from faultbox.spec.calls import Builtin
 from faultbox.spec.topics import (
     assertions,
     data_files,
+    determinism,
     events,
     language,
     observers,
@@ -27,6 +28,7 @@ from faultbox.spec.topics import (
 _TOPICS = (
     language,
     data_files,
+    determinism,
     services,
     readiness,
     observers,

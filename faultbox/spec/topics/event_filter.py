@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from faultbox.faults.rules import resolve
+from faultbox.model.determinism import Category
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.model.events import Event
 from faultbox.model.live import Live
@@ -25,6 +26,7 @@ _FIELDS_BY_TYPE = {
     "fault_applied": "target rules",
     "fault_removed": "target rules",
     "fault_zero_traffic": "target syscall action rule label",
+    "unmediated_io": "category syscall pid detail count site tolerated why",
     "stdout": "line data",
     "stderr": "line data",
 }
@@ -56,6 +58,13 @@ class EventFilter:
     def __str__(self) -> str:
         return ", ".join(f'{name}="{glob}"' for name, glob in self._globs.items())
 
+    @property
+    def is_about_leaks(self) -> bool:
+        kind = self._literal("type")
+        return kind == "unmediated_io" or (
+            kind is None and "category" in self._globs and not self._observers
+        )
+
     def matches(self, event: Event) -> bool:
         for name, pattern in self._patterns.items():
             value = getattr(event, name) if name in _OWN_FIELDS else event.fields.get(name)
@@ -73,6 +82,8 @@ class EventFilter:
             if self._observers:
                 return None
             return f"{kind} was not being observed", f"Add observe=[observe.{kind}()]."
+        if self.is_about_leaks:
+            return None
         about_syscalls = kind == "syscall" or (
             kind is None and any(name in self._globs for name in _SYSCALL_FIELDS)
         )
@@ -111,6 +122,8 @@ class EventFilter:
         if (kind := self._literal("type")) and kind not in _FIELDS_BY_TYPE:
             seen = {event.type for event in self._live.events()}
             _require(kind, seen.union(_FIELDS_BY_TYPE), "a type of event")
+        if kind == "unmediated_io" and (category := self._literal("category")):
+            Category.named(category)
         if any(observer.decoder in ("json", "logfmt") for observer in self._observers):
             return  # Their records can have any field, with any value.
         logged = {name for each in self._observers for name in re.compile(each.pattern).groupindex}
@@ -121,6 +134,8 @@ class EventFilter:
                 _require(name, known, "a field of these events")
         if (op := self._literal("op")) and "op" not in logged:
             _require(op, [name for each in self._services for name in each.ops], "an operation")
+        if (category := self._literal("category")) and "category" not in logged:
+            Category.named(category)
         decision = self._literal("decision")
         if decision and "decision" not in logged and not _DECISION.fullmatch(decision):
             raise SpecError(

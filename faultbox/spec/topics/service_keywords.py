@@ -9,6 +9,7 @@ from faultbox.model.rules import Record
 from faultbox.model.services import DATA_DIR_PLACEHOLDER, Healthcheck, Observer, Operation, Service
 from faultbox.spec.calls import Call, CallArguments, unwrap
 from faultbox.spec.inputs import normalised
+from faultbox.spec.topics.determinism import categories
 
 
 def checked_text(value: object, what: str) -> str:
@@ -112,4 +113,5 @@ KEYWORDS: dict[str, Callable[[Call, CallArguments, str], Any]] = {
     "syscalls": _syscalls,
     "files": _files,
     "volumes": _volumes,
+    "nondeterministic_ok": categories,
 }

@@ -1,0 +1,25 @@
+"""Checks the flags that affect a verdict."""
+
+from collections.abc import Sequence
+
+from faultbox.model.determinism import Category, Contract
+from faultbox.model.errors import SpecError, UsageError
+from faultbox.model.results import RunOptions
+
+
+def allowed_categories(values: Sequence[str]) -> tuple[Category, ...]:
+    names = (name.strip() for value in values for name in value.split(","))
+    try:
+        return tuple(dict.fromkeys(map(Category.named, names)))
+    except SpecError as error:
+        raise UsageError(f"--allow: {error.message}", error.suggestion) from None
+
+
+def check_against(contract: Contract, options: RunOptions) -> None:
+    if contract.level == "L0" and (options.strict_determinism or options.allow):
+        flag = "--strict-determinism" if options.strict_determinism else "--allow"
+        raise UsageError(
+            f'{flag} has no effect at level "L0", which detects no leaks',
+            'Run without the flag, or declare determinism(level="L1").',
+            location=contract.location,
+        )
