@@ -40,7 +40,7 @@ class GoSymbols:
         self._record = struct.Struct("<4xi8xII4xII3xB" if old else "<4xi8xII4xII7xB")
         self._call = struct.Struct("<12xii" if old else "<4xii4x")
         start = self._header.functions
-        index = array("I", self._data[start : start + 8 * self._header.count + 4])
+        index = array("I", self._data[start : start + 8 * self._header.function_count + 4])
         self._entries, self._records = index[::2], index[1::2]
         words = module_words(elf, table)
         self._text = words[_TEXT_WORD] if words else self._text_without_module(elf)

@@ -18,7 +18,7 @@ class Header(NamedTuple):
     magic: bytes
     quantum: int
     pointer_size: int
-    count: int
+    function_count: int
     text: int
     names: int
     units: int
@@ -42,7 +42,9 @@ def find_line_table(elf: Elf) -> LineTable | None:
                     header.pointer_size == 8
                     and header.quantum in (1, 2, 4)
                     and 0 < header.names < header.units < header.files < header.values
-                    and header.values < header.functions < len(data) - at - 8 * header.count
+                    and header.values
+                    < header.functions
+                    < len(data) - at - 8 * header.function_count
                 ):
                     return LineTable(address + at, header, data[at:])
     return None

@@ -44,7 +44,8 @@ def tables_of(descriptor: int) -> Tables:
     status = os.fstat(descriptor)
     identity = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
     with _lock:
-        tables = _cache[identity] = _cache.pop(identity, None) or Tables(Elf(descriptor))
+        tables = _cache.pop(identity) if identity in _cache else Tables(Elf(descriptor))
+        _cache[identity] = tables
         if len(_cache) > _CACHED_FILES:
             del _cache[next(iter(_cache))]
         return tables
