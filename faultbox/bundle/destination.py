@@ -4,7 +4,7 @@ import errno
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -61,6 +61,19 @@ def check_writable(path: str | Path) -> None:
             _probe_folder(file.parent)
         elif not os.access(file, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def check_distinct(destinations: Mapping[str, str | Path], inputs: Iterable[Path]) -> None:
+    """No result may replace another, or a file that the run reads. The keys are flags."""
+    taken = {os.path.realpath(path): "the run reads it" for path in inputs}
+    for flag, path in destinations.items():
+        real = os.path.realpath(path)
+        # A device, such as /dev/null, loses nothing by being written twice.
+        if real in taken and (os.path.isfile(real) or not os.path.exists(real)):
+            raise OutputError(
+                f"cannot write {path} for {flag}: {taken[real]}", "Name another file."
+            )
+        taken[real] = f"{flag} names the same file"
 
 
 def numbered(path: Path) -> Iterator[Path]:

@@ -15,10 +15,11 @@ from faultbox.bundle.archive import Entry, foreign, walk_archive
 from faultbox.bundle.folder import check_free, unpack, walk_folder
 from faultbox.bundle.manifest import Manifest, parse_manifest
 from faultbox.bundle.members import Member, checked_name, index, unsafe
-from faultbox.bundle.trace_reader import RecordedTest, traced_events, traced_tests
+from faultbox.bundle.trace_reader import RecordedTest, normalized_tests, traced_events, traced_tests
 from faultbox.model.errors import BundleError, FaultboxError, UsageError, did_you_mean
 from faultbox.model.events import Event
 from faultbox.model.results import Outcome
+from faultbox.trace.normalized import NormalizedTest
 
 
 class Bundle:
@@ -87,6 +88,10 @@ class Bundle:
             )
         with self._trace() as chunks:
             yield from traced_events(chunks, positions[test_name])
+
+    def normalized_tests(self) -> Iterator[NormalizedTest]:
+        with self._trace() as chunks:
+            yield from normalized_tests(chunks)
 
     def version_warning(self) -> str | None:
         recorded = self.manifest.faultbox_version

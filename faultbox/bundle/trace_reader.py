@@ -9,13 +9,19 @@ from typing import Any
 import ijson
 import msgspec
 
-from faultbox.bundle.trace_json import TraceEvent
+from faultbox.bundle.trace_json import TRACE_VERSION, TraceEvent
 from faultbox.model.events import Event
 from faultbox.model.quantities import SECOND
 from faultbox.model.results import Choices, Outcome
+from faultbox.trace.lanes import Lanes
+from faultbox.trace.normalized import NormalizedTest
 
 _TEST = "tests.item"
 _EVENTS = "tests.item.events"
+_HEAD_TOKENS = {
+    **{(f"{_TEST}.{key}", "string"): key for key in ("name", "outcome", "result")},
+    (_EVENTS, "start_array"): "events",
+}
 _Token = tuple[str, str, Any]
 
 
@@ -63,7 +69,45 @@ def traced_events(chunks: Iterator[bytes], position: int) -> Iterator[Event]:
     starts = (token for token in tokens if token[0] == _TEST and token[1] == "start_map")
     if next(islice(starts, position, None), None) is None:
         raise ValueError("it has fewer tests than the manifest")
-    inside = takewhile(lambda token: token[0] != _TEST or token[1] != "end_map", tokens)
+    yield from _events(_rest_of_test(tokens))
+
+
+def normalized_tests(chunks: Iterator[bytes]) -> Iterator[NormalizedTest]:
+    """In one pass, whatever the order of the keys. Raises ValueError for other JSON."""
+    tokens, version = _tokens(chunks), None
+    for prefix, kind, value in tokens:
+        if prefix == "version":
+            version = value
+        elif prefix == _TEST:
+            if kind != "start_map":
+                raise ValueError("one of its tests is not an object")
+            yield _normalized_test(_rest_of_test(tokens))
+    if version != TRACE_VERSION:
+        raise ValueError(f"it is not a Faultbox trace of version {TRACE_VERSION}")
+
+
+def _normalized_test(tokens: Iterator[_Token]) -> NormalizedTest:
+    head: dict[str, str] = {}
+
+    def noting_head() -> Iterator[_Token]:
+        for token in tokens:
+            if key := _HEAD_TOKENS.get(token[:2]):
+                head[key] = token[2]
+            yield token
+
+    lanes = Lanes.of(_events(noting_head()))
+    # The Go implementation's traces have only a result.
+    outcome = head.get("outcome") or head.get("result")
+    if not outcome or "name" not in head or "events" not in head:
+        raise ValueError("one of its tests has no name, outcome or events")
+    return NormalizedTest(head["name"], outcome, lanes)
+
+
+def _rest_of_test(tokens: Iterator[_Token]) -> Iterator[_Token]:
+    return takewhile(lambda token: token[0] != _TEST or token[1] != "end_map", tokens)
+
+
+def _events(inside: Iterator[_Token]) -> Iterator[Event]:
     for item in ijson.items(inside, f"{_EVENTS}.item"):
         event = msgspec.convert(item, TraceEvent)
         yield Event(

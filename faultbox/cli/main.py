@@ -16,6 +16,7 @@ COMMANDS = {
     "run": Command("faultbox.cli.run:run", "Run one program under faults, without a spec."),
     "inspect": Command("faultbox.cli.inspect:inspect", "Show or unpack what a bundle holds."),
     "replay": Command("faultbox.cli.replay:replay", "Run a bundle's tests again."),
+    "diff": Command("faultbox.cli.diff:diff", "Compare two runs, and show how they differ."),
     "doctor": Command("faultbox.cli.doctor:doctor", "Check what works on this machine."),
 }
 

@@ -23,3 +23,12 @@ def check_against(contract: Contract, options: RunOptions) -> None:
             'Run without the flag, or declare determinism(level="L1").',
             location=contract.location,
         )
+
+
+def checked_runs(verify_determinism: int | None) -> int:
+    if verify_determinism is not None and verify_determinism < 2:
+        raise UsageError(
+            f"--verify-determinism {verify_determinism} leaves nothing to compare",
+            "Give 2 or more runs.",
+        )
+    return verify_determinism or 1

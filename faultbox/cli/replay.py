@@ -40,7 +40,8 @@ def replay(
     from faultbox.report.terminal import indented, printable, say, warn
     from faultbox.run.recording import Outputs
     from faultbox.run.replay import Replay
-    from faultbox.run.runner import Runner, scratch_folder
+    from faultbox.run.runner import scratch_folder
+    from faultbox.run.verify import VerifyingRunner
 
     opened = Bundle.open(file)
     if extract_only is not None:
@@ -69,9 +70,10 @@ def replay(
             bundle_path=bundle,
             trace_path=output,
             trace_to_stdout=format == "json",
+            inputs=(Path(file),),
         )
         rerun = ["faultbox", "replay", os.path.abspath(file)]
         rerun += [] if source is None else ["--source", os.path.abspath(source)]
-        runner = Runner(session.spec, opened.manifest.options)
+        runner = VerifyingRunner(session.spec, opened.manifest.options)
         run = run_jobs(runner, jobs, run_seed, outputs, rerun, show_comparison)
     return ExitCode.UNABLE if ReplayLabel.ENVIRONMENT in labels else run.exit_code

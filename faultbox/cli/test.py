@@ -17,9 +17,12 @@ def test(
     no_redact: bool = False,
     output: str | None = None,
     format: Literal["text", "json"] = "text",
+    normalize: str | None = None,
+    shiviz: str | None = None,
     require_faults: bool = False,
     strict_determinism: bool | None = None,
     allow: Sequence[str] = (),
+    verify_determinism: int | None = None,
     dry_run: bool = False,
 ) -> int:
     """Run a spec's tests and write a bundle.
@@ -34,22 +37,26 @@ def test(
         no_redact: Leave secrets unmasked.
         output: Also write trace.json to this file.
         format: With json, trace.json goes to stdout.
+        normalize: Write the trace without times, pids and ports to this file, for diff.
+        shiviz: Write the trace to this file as a log for ShiViz.
         require_faults: Fail a test that has a rule which could not fire.
         strict_determinism: Whether a leak fails its test, whatever the spec says.
         allow: Tolerate leaks of this category: clock, rand, dns, network-unmediated or
             fs-unmediated. Several can be joined with commas.
+        verify_determinism: Run each test N times on one seed, and fail it if the runs differ.
         dry_run: List the tests that would run, and start nothing.
 
     Example:
         faultbox test faultbox.star --test 'disk_*' --seed 42
     """
-    from faultbox.cli.options import allowed_categories, check_against
+    from faultbox.cli.options import allowed_categories, check_against, checked_runs
     from faultbox.cli.running import checked_seed, open_spec, run_jobs
     from faultbox.model.results import RunOptions
     from faultbox.report.terminal import printable
     from faultbox.run.recording import Outputs
-    from faultbox.run.runner import Job, Runner
+    from faultbox.run.runner import Job
     from faultbox.run.selection import select
+    from faultbox.run.verify import VerifyingRunner
 
     if bundle is not None and no_bundle:
         raise UsageError("--bundle and --no-bundle contradict each other", "Give only one.")
@@ -58,6 +65,7 @@ def test(
         require_faults=require_faults,
         strict_determinism=strict_determinism,
         allow=allowed_categories(allow),
+        verify_determinism=checked_runs(verify_determinism),
     )
     loaded = open_spec(spec)
     check_against(loaded.suite.contract, options)
@@ -75,6 +83,8 @@ def test(
         redact=not no_redact,
         trace_path=output,
         trace_to_stdout=format == "json",
+        normalized_path=normalize,
+        shiviz_path=shiviz,
     )
     rerun = ["faultbox", "test", str(loaded.suite.path), *options.flags()]
-    return run_jobs(Runner(loaded, options), jobs, seed, outputs, rerun).exit_code
+    return run_jobs(VerifyingRunner(loaded, options), jobs, seed, outputs, rerun).exit_code

@@ -149,11 +149,15 @@ class RunOptions:
     # None leaves it to the spec.
     strict_determinism: bool | None = None
     allow: tuple[Category, ...] = ()
+    # How many times each test runs on its seed.
+    verify_determinism: int = 1
 
     def flags(self) -> list[str]:
         flags = ["--require-faults"] if self.require_faults else []
         if self.strict_determinism is not None:
             flags.append(f"--strict-determinism={str(self.strict_determinism).lower()}")
+        if self.verify_determinism > 1:
+            flags.append(f"--verify-determinism={self.verify_determinism}")
         return flags + [f"--allow={category}" for category in self.allow]
 
 

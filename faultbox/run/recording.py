@@ -10,12 +10,14 @@ from typing import Any
 
 from faultbox.bundle.compression import Compression
 from faultbox.bundle.destination import (
+    check_distinct,
     check_writable,
     choose_destination,
     reserve_destination,
     writing,
 )
 from faultbox.bundle.environment import describe_run
+from faultbox.bundle.exports import write_normalized, write_shiviz
 from faultbox.bundle.masking import Masker
 from faultbox.bundle.snapshot import Snapshot
 from faultbox.bundle.trace_json import write_trace
@@ -36,6 +38,10 @@ class Outputs:
     redact: bool = True
     trace_path: str | None = None
     trace_to_stdout: bool = False
+    normalized_path: str | None = None
+    shiviz_path: str | None = None
+    # Files besides the spec's that must not be written over.
+    inputs: tuple[Path, ...] = ()
 
 
 @dataclass
@@ -52,10 +58,8 @@ class Recording:
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if self.outputs.trace_path is not None:
-            check_writable(self.outputs.trace_path)
+        self._check_destinations()
         if self.outputs.bundle:
-            choose_destination(self.outputs.bundle_path, self.run.seed, self.run.started_at)
             self._snapshot = Snapshot.take(self.suite, self.scratch)
             self._environment = environment_of(self.suite)
 
@@ -80,9 +84,29 @@ class Recording:
             path = Path(outputs.trace_path)
             with writing(path), trace.open("rb") as source, path.open("wb") as copy:
                 shutil.copyfileobj(source, copy)
+        if outputs.normalized_path is not None:
+            write_normalized(Path(outputs.normalized_path), self.run, self.masker())
+        if outputs.shiviz_path is not None:
+            write_shiviz(Path(outputs.shiviz_path), self.run, self.masker())
         if outputs.trace_to_stdout:
             with trace.open("rb") as source:
                 shutil.copyfileobj(source, sys.stdout.buffer)
+
+    def _check_destinations(self) -> None:
+        outputs, run = self.outputs, self.run
+        named = {
+            "--output": outputs.trace_path,
+            "--normalize": outputs.normalized_path,
+            "--shiviz": outputs.shiviz_path,
+        }
+        paths: dict[str, str | Path] = {
+            flag: path for flag, path in named.items() if path is not None
+        }
+        for path in paths.values():
+            check_writable(path)
+        if outputs.bundle:
+            paths["--bundle"] = choose_destination(outputs.bundle_path, run.seed, run.started_at)
+        check_distinct(paths, [*self.suite.files, *outputs.inputs])
 
     def _write_trace(self, trace: Path) -> None:
         with writing(trace), trace.open("wb") as file:

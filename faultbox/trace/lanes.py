@@ -4,6 +4,7 @@ Events fall into lanes: the test's own chain of steps and fault windows, each se
 each kind of call on each file. Order within a lane must repeat; order across lanes need not.
 """
 
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from faultbox.model.places import Places
 from faultbox.model.services import TEST_DRIVER
 
 _NOWHERE = Places("", "", "", "")
+_PORT = re.compile(r"(localhost|\b\d{1,3}(?:\.\d{1,3}){3}|\[[\da-f:]+\]):\d{1,5}\b")
 _DRIVER_FIELDS = {
     "step_send": ("target", "method", "path", "key"),
     "step_recv": ("target", "success", "status_code", "error"),
@@ -96,7 +98,7 @@ def _normalised(events: Iterable[Event]) -> Iterator[tuple[str, str]]:
         if event.type == "syscall":
             place = places.get(event.service, _NOWHERE).stable_name(fields.get("path", ""))
             lane = f"{event.service} {fields.get('syscall')} {place}".strip()
-            yield _one_line(lane), fields.get("decision", "allow")
+            yield one_line(lane), fields.get("decision", "allow")
         elif event.type in _DRIVER_FIELDS:
             yield TEST_DRIVER, _text(event, _DRIVER_FIELDS[event.type])
         elif event.type in _LIFE_FIELDS:
@@ -104,9 +106,14 @@ def _normalised(events: Iterable[Event]) -> Iterator[tuple[str, str]]:
 
 
 def _text(event: Event, names: tuple[str, ...]) -> str:
-    shown = (f"{name}={event.fields[name]}" for name in names if event.fields.get(name))
-    return _one_line(" ".join((event.type, *shown)))
+    fields = event.fields
+    if "error" in fields:
+        fields = fields | {"error": _PORT.sub(r"\1:$PORT", fields["error"])}
+    shown = (f"{name}={fields[name]}" for name in names if fields.get(name))
+    return one_line(" ".join((event.type, *shown)))
 
 
-def _one_line(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
+def one_line(text: str) -> str:
+    """Also without a space at its end, which an editor would remove."""
+    text = text if text.isprintable() else repr(text)[1:-1]
+    return text[:-1] + r"\x20" if text.endswith(" ") else text

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from faultbox.faults.rules import resolve
-from faultbox.model.determinism import Category
+from faultbox.model.determinism import Category, Contract
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.model.events import Event
 from faultbox.model.live import Live
@@ -58,13 +58,6 @@ class EventFilter:
     def __str__(self) -> str:
         return ", ".join(f'{name}="{glob}"' for name, glob in self._globs.items())
 
-    @property
-    def is_about_leaks(self) -> bool:
-        kind = self._literal("type")
-        return kind == "unmediated_io" or (
-            kind is None and "category" in self._globs and not self._observers
-        )
-
     def matches(self, event: Event) -> bool:
         for name, pattern in self._patterns.items():
             value = getattr(event, name) if name in _OWN_FIELDS else event.fields.get(name)
@@ -75,15 +68,16 @@ class EventFilter:
                 return False
         return True
 
-    def blind_spot(self) -> tuple[str, str] | None:
+    def blind_spot(self, contract: Contract) -> tuple[str, str] | None:
         """Why no event could have matched, and the remedy; None if one could."""
         kind = self._literal("type")
         if kind in _LOG_TYPES:
             if self._observers:
                 return None
             return f"{kind} was not being observed", f"Add observe=[observe.{kind}()]."
-        if self.is_about_leaks:
-            return None
+        if self._is_about_leaks():
+            undetected = 'level "L0" detects no leaks', 'Declare determinism(level="L1").'
+            return undetected if contract.level == "L0" else None
         about_syscalls = kind == "syscall" or (
             kind is None and any(name in self._globs for name in _SYSCALL_FIELDS)
         )
@@ -93,6 +87,12 @@ class EventFilter:
         return (
             f"{wanted} was not being recorded" if wanted else "no syscall was being recorded",
             "Record it with trace() or trace_start() before the steps.",
+        )
+
+    def _is_about_leaks(self) -> bool:
+        kind = self._literal("type")
+        return kind == "unmediated_io" or (
+            kind is None and "category" in self._globs and not self._observers
         )
 
     def _records_wanted_calls(self, service: Service) -> bool:

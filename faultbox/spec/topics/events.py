@@ -144,7 +144,7 @@ def _finish_never(call: Call) -> None:
         fields = " ".join(f"{name}={value}" for name, value in found["fields"].items())
         actual = f"#{found['seq']} {found['type']} of {found['service']}: {fields}"
         fail_test(call, Assertion("assert_never", message, "no such event", actual))
-    if blind_spot := scan.filter.blind_spot():
+    if blind_spot := scan.filter.blind_spot(call.context.contract):
         why, remedy = blind_spot
         message = f"{call.location}: assert_never({scan.description}) could not fail: {why}"
         call.live.diagnose(Diagnostic("warning", Code.VACUOUS_ASSERTION, message, remedy))
@@ -166,7 +166,7 @@ def _finish_before(call: Call) -> None:
 
 def _fail_missing(call: Call, func: str, scan: _Scan) -> None:
     message = f"{func} failed: no event matches {scan.description}"
-    if blind_spot := scan.filter.blind_spot():
+    if blind_spot := scan.filter.blind_spot(call.context.contract):
         message += f" ({blind_spot[0]})"
     fail_test(call, Assertion(func, message, f"an event with {scan.description}", "none"))
 
