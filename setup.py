@@ -1,4 +1,4 @@
-"""Adds the native shim to the build. Everything else is in pyproject.toml."""
+"""Adds the native shim and the eBPF sources to the build. Everything else is in pyproject.toml."""
 
 import runpy
 from pathlib import Path
@@ -9,6 +9,7 @@ from setuptools.command.build import build
 
 ROOT = Path(__file__).resolve().parent
 SHIM = "faultbox/linux/faultbox-shim"
+EBPF_SOURCES = "faultbox/linux/ebpf/bpf"
 
 
 class BuildShim(Command):
@@ -25,6 +26,8 @@ class BuildShim(Command):
     def run(self) -> None:
         build_shim = runpy.run_path(str(ROOT / "scripts" / "build_shim.py"))["build_shim"]
         build_shim(Path(ROOT if self.editable_mode else self.build_lib, SHIM))
+        if not self.editable_mode:
+            self.copy_tree(str(ROOT / "bpf"), str(Path(self.build_lib, EBPF_SOURCES)))
 
     def get_outputs(self) -> list[str]:
         return [str(Path(self.build_lib, SHIM))]

@@ -11,6 +11,8 @@ from faultbox.model.suite import Suite
 
 MASK = "[masked]"
 SHORTEST_SECRET = 8
+_SHORTEST_START = 4
+_ELLIPSIS = "..."
 
 _SECRET_NAME = re.compile(
     r"PASSW(?:OR)?D|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|AUTHORIZATION|COOKIE|.PWD"
@@ -32,7 +34,8 @@ class Masker:
         forms = {form for secret in long_enough for form in _spellings(secret)}
         self._secrets = _any_of(forms)
         self._unpublished = _any_of(form for form in forms if os.fsencode(form) not in source)
-        self._in_json = [os.fsencode(_json_escaped(form)) for form in forms]
+        self._forms = sorted(forms)
+        self._in_json = {os.fsencode(_json_escaped(form[:_SHORTEST_START])) for form in forms}
 
     @classmethod
     def for_suite(cls, suite: Suite, enabled: bool = True) -> Self:
@@ -43,6 +46,12 @@ class Masker:
             variables += service.env.items()
             values += [*service.env.values(), *service.args]
         secrets = [value for name, value in variables if _SECRET_NAME.search(name)]
+        # Programs inherit our environment. Names such as OLDPWD and SSH_AUTH_SOCK hold only paths.
+        secrets += [
+            value
+            for name, value in os.environ.items()
+            if _SECRET_NAME.search(name) and not (os.path.isabs(value) and os.path.exists(value))
+        ]
         # Output becomes events line by line, so each line of a key must be known by itself.
         secrets += [line.strip() for secret in secrets for line in secret.splitlines()]
         for value in values:
@@ -83,8 +92,19 @@ class Masker:
         if not self._enabled:
             return text
         if secrets:
-            text = secrets.sub(MASK, text)
+            *shortened, rest = secrets.sub(MASK, text).split(_ELLIPSIS)
+            text = _ELLIPSIS.join([*map(self._mask_end, shortened), rest])
         return _URL_PASSWORD.sub(rf"\1{MASK}@", text) if "@" in text else text
+
+    def _mask_end(self, text: str) -> str:
+        """For text that was cut short, perhaps in the middle of a secret."""
+        for form in self._forms:
+            start = text.find(form[:_SHORTEST_START], max(0, len(text) - len(form)))
+            while start >= 0:
+                if form.startswith(text[start:]):
+                    return text[:start] + MASK
+                start = text.find(form[:_SHORTEST_START], start + 1)
+        return text
 
 
 def _json_escaped(text: str) -> str:

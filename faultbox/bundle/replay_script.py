@@ -15,7 +15,8 @@ NAME={name}
 
 only_bundle() {{
     set -- "$DIR"/*.fb
-    [ "$#" -eq 1 ] && [ -f "$1" ] && printf '%s' "$1"
+    [ "$#" -eq 1 ] && faultbox inspect "$1" manifest.json 2>/dev/null | grep -q {run_id} &&
+        printf '%s' "$1"
 }}
 
 if grep -qs {run_id} "$DIR/manifest.json"; then

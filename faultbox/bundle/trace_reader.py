@@ -35,11 +35,17 @@ class RecordedTest:
     file: str
     line: int
     choices: Choices
+    # What the failed assertion got, if there was one.
+    actual: str = ""
 
 
 class _Place(msgspec.Struct):
     file: str = ""
     line: int = 0
+
+
+class _Assertion(_Place):
+    actual: str = ""
 
 
 class TracedTest(_Place, kw_only=True):
@@ -48,13 +54,16 @@ class TracedTest(_Place, kw_only=True):
     name: str
     seed: int | None = None
     reason: str = ""
-    assertion: _Place | None = None
+    assertion: _Assertion | None = None
     choices: Choices = {}
 
     def recorded(self, outcome: Outcome, default_seed: int) -> RecordedTest:
         place = self if self.file else self.assertion or self
         seed = default_seed if self.seed is None else self.seed
-        return RecordedTest(seed, outcome, self.reason, place.file, place.line, self.choices)
+        actual = self.assertion.actual if self.assertion else ""
+        return RecordedTest(
+            seed, outcome, self.reason, place.file, place.line, self.choices, actual
+        )
 
 
 def traced_tests(chunks: Iterator[bytes]) -> Iterator[TracedTest]:

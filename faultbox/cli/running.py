@@ -43,12 +43,15 @@ def run_jobs(
     with runner:
         recording = Recording(outputs, runner.spec.suite, run, runner.scratch, rerun)
         say(f"Seed: {seed}")
+        for notice in runner.detection.notices():
+            say(f"note: {printable(notice)}")
         for job in jobs:
             result = runner.run(job)
             run.tests.append(result)
             progress.show(result, recording.masker().text)
             after_each(result)
         run.duration_ms = (time.monotonic_ns() - began) // 1_000_000
+        run.detection = runner.detection.describe()
         try:
             recording.finish()
         finally:

@@ -37,4 +37,4 @@ class ChoiceRecord:
 
     def _draw(self, point: str, occurrence: int) -> int:
         text = f"{self.seed}\0{point}\0{occurrence}"
-        return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
+        return int.from_bytes(blake2b(os.fsencode(text), digest_size=8).digest())

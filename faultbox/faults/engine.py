@@ -1,6 +1,7 @@
 """Decides what happens to each of one service's syscalls."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +20,8 @@ _CACHED_PATHS = 4096
 class ArmedRule:
     rule: SyscallRule
     tag: int
-    glob: bytes | None
+    # Empty for a rule on every file.
+    globs: tuple[bytes, ...]
     matched: int = 0
     hits: int = 0
 
@@ -33,7 +35,7 @@ class ArmedRule:
 
     @property
     def spares_system(self) -> bool:
-        return self.glob is None and not self.only_records
+        return not self.globs and not self.only_records
 
     @property
     def fixed_answer(self) -> int | None:
@@ -46,8 +48,8 @@ class ArmedRule:
         return 0 if isinstance(rule.action, Allow | Record) else None
 
     def covers(self, path: bytes) -> bool:
-        if self.glob is not None:
-            return bool(path) and globs.matches(self.glob, path)
+        if self.globs:
+            return bool(path) and any(globs.matches(glob, path) for glob in self.globs)
         return not (self.spares_system and globs.is_spared(path))
 
 
@@ -76,8 +78,14 @@ class RuleEngine:
     """Rules are consulted newest first, and the first that fires decides."""
 
     def __init__(
-        self, service: str, choices: ChoiceRecord, places: Places, addresses: AddressBook
+        self,
+        service: str,
+        choices: ChoiceRecord,
+        places: Places,
+        addresses: AddressBook,
+        real_path: Callable[[str], str] = os.path.realpath,
     ) -> None:
+        self._real_path = real_path
         self.service = service
         self.places = places
         # Every rule that was ever armed, by tag.
@@ -92,7 +100,7 @@ class RuleEngine:
 
     def arm(self, rules: Sequence[SyscallRule]) -> list[ArmedRule]:
         first = len(self.history)
-        armed = [ArmedRule(rule, tag, self._glob(rule)) for tag, rule in enumerate(rules, first)]
+        armed = [ArmedRule(rule, tag, self._globs(rule)) for tag, rule in enumerate(rules, first)]
         self.history += armed
         self._put_in_force([*armed, *self.rules])
         return armed
@@ -111,13 +119,14 @@ class RuleEngine:
             TableEntry(
                 syscall,
                 armed.tag,
-                armed.glob,
+                glob,
                 armed.spares_system,
                 armed.fixed_answer,
                 syscall in with_descriptor,
             )
             for armed in self.rules
             for syscall in armed.rule.syscalls
+            for glob in armed.globs or (None,)
         ]
 
     def decide(self, call: Call) -> Decision | None:
@@ -142,10 +151,11 @@ class RuleEngine:
         armed.hits += fired
         return Decision(armed, fired, _readable(path))
 
-    def _glob(self, rule: SyscallRule) -> bytes | None:
-        if rule.path is not None:
-            return globs.anchor(rule.path, self.places.cwd, self.places.data)
-        return globs.SOCKETS if rule.to else None
+    def _globs(self, rule: SyscallRule) -> tuple[bytes, ...]:
+        if rule.path is None:
+            return (globs.SOCKETS,) if rule.to else ()
+        glob = globs.anchor(rule.path, self.places.cwd, self.places.data)
+        return tuple({glob, globs.through_links(glob, self._real_path)})
 
     def _put_in_force(self, rules: Iterable[ArmedRule]) -> None:
         self._in_force = _InForce(tuple(sorted(rules, key=lambda armed: armed.only_records)), {})

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from faultbox.model.services import DATA_DIR_PLACEHOLDER
@@ -29,6 +30,14 @@ def anchor(glob: str, cwd: str, data_dir: str) -> bytes:
     if glob.startswith(("./", "../")):
         glob = os.path.normpath(os.path.join(_escape(cwd), glob))
     return os.fsencode(glob if glob.startswith(("/", "**/")) else f"**/{glob}")
+
+
+def through_links(glob: bytes, real_path: Callable[[str], str]) -> bytes:
+    """The glob with the links in its leading plain folders resolved, as descriptors show them."""
+    plain = re.match(rb"(?:/[^/*?\\]+)*(?=/|$)", glob)
+    if not plain or not plain[0]:
+        return glob
+    return os.fsencode(_escape(real_path(os.fsdecode(plain[0])))) + glob[plain.end() :]
 
 
 def matches(glob: bytes, path: bytes) -> bool:

@@ -41,6 +41,8 @@ def _options(parts: list[str]) -> dict[str, Any]:
     if parts and _PROBABILITY.fullmatch(parts[0]):
         options["probability"] = parse_probability(parts.pop(0))
     while parts and (count := _COUNT.fullmatch(parts[-1])):
+        if count[1] in options:
+            raise SpecError(f"{count[1]}= is given twice")
         options[count[1]] = _whole_number(count[2])
         parts.pop()
     if any(_COUNT.fullmatch(part) or part.endswith("%") for part in parts):

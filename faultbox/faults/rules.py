@@ -1,5 +1,6 @@
 """Builds syscall rules, and refuses those that could never fire."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -60,7 +61,7 @@ def _narrowed(rule: SyscallRule, able: Iterable[str], why: str) -> SyscallRule:
 
 
 def _check_options(rule: SyscallRule) -> None:
-    if rule.path is not None and not 0 < len(rule.path.encode()) <= MAX_GLOB_BYTES:
+    if rule.path is not None and not 0 < len(os.fsencode(rule.path)) <= MAX_GLOB_BYTES:
         raise SpecError(f"path= must have from 1 to {MAX_GLOB_BYTES} bytes")
     if rule.path is not None and "\0" in rule.path:
         raise SpecError("path= cannot hold a NUL character")

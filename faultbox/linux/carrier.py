@@ -16,6 +16,7 @@ class Question(msgspec.Struct, gc=False):
     id: int
     call: Call
     args: Sequence[int]
+    instruction: int
     # The errno that kept the carrier from seeing the call's file, or 0.
     unreadable: int = 0
     # A copy of the call's descriptor, where the table asked for one. The receiver closes it.
@@ -41,6 +42,6 @@ class Carrier(Protocol):
     def sync(self) -> dict[str, int]:
         """Delivers all that is in flight, and returns how often each syscall was seen."""
 
-    def proceed(self, question_id: int) -> None: ...
+    def proceed(self, question_id: int, hide_vdso_from: int = 0) -> None: ...
 
     def answer(self, question_id: int, error: int, value: int = 0) -> None: ...

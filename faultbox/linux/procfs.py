@@ -21,6 +21,10 @@ class ProcFS:
         if folder >= 0:
             os.close(folder)
 
+    def path(self, name: str) -> str:
+        """For the calls that take no folder descriptor."""
+        return f"/proc/self/fd/{self._folder}/{name}"
+
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
         return os.open(name, flags, dir_fd=self._folder)
 
@@ -45,6 +49,12 @@ class ProcFS:
             return os.pread(memory, length, address) if address < 2**63 else b""
         finally:
             os.close(memory)
+
+    def status(self, pid: int, field: str) -> list[str]:
+        for line in self.read(f"{pid}/status").decode(errors="replace").splitlines():
+            if line.startswith(f"{field}:"):
+                return line.split()[1:]
+        return []
 
     def is_exiting(self, pid: int) -> bool:
         """True from the moment a process starts to die, before its sockets close."""

@@ -3,13 +3,24 @@
 import errno
 import os
 from functools import lru_cache
+from typing import NamedTuple
 
 from faultbox.linux.syscalls import libseccomp, numbers
 
 
+class Condition(NamedTuple):
+    """Picks the calls whose argument, under the mask, has the value; by default all of them."""
+
+    syscall: str
+    argument: int = 0
+    mask: int = 0
+    value: int = 0
+
+
 @lru_cache(maxsize=64)
-def build_filter(syscalls: frozenset[str]) -> bytes:
-    """A program that sends these syscalls to the listener and allows the rest."""
+def build_filter(syscalls: frozenset[str], watched: frozenset[Condition] = frozenset()) -> bytes:
+    """A program that sends these calls to the listener and allows the rest."""
+    syscalls |= {each.syscall for each in watched if not each.mask}
     seccomp = libseccomp()
     program = seccomp.SyscallFilter(seccomp.ALLOW)
     # Another architecture's calls have other numbers and would slip past every rule.
@@ -18,6 +29,10 @@ def build_filter(syscalls: frozenset[str]) -> bytes:
     program.add_rule(seccomp.ERRNO(errno.ENOSYS), numbers()["io_uring_setup"])
     for name in sorted(syscalls & numbers().keys() - {"io_uring_setup"}):
         program.add_rule(seccomp.NOTIFY, numbers()[name])
+    for name, argument, mask, value in sorted(watched):
+        if name in numbers() and name not in syscalls:
+            test = seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)
+            program.add_rule(seccomp.NOTIFY, numbers()[name], test)
     with open(os.memfd_create("filter"), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)

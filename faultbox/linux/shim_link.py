@@ -34,10 +34,9 @@ def shim_path() -> Path:
     return path
 
 
-class Started(NamedTuple):
+class Hello(NamedTuple):
     proc: ProcFS
-    shim_pid: int
-    child_pid: int
+    pid: int
 
 
 class ShimFailure(NamedTuple):
@@ -54,7 +53,8 @@ class ShimLink:
     def __init__(
         self, channel: socket.socket, service: str, on_break: Callable[[FaultboxError], None]
     ) -> None:
-        self.started: Future[Started] = Future()
+        self.hello: Future[Hello] = Future()
+        self.child_pid: Future[int] = Future()
         # The service's wait status.
         self.exited: Future[int] = Future()
         # Done once nothing more will come from the shim.
@@ -76,7 +76,7 @@ class ShimLink:
 
     @property
     def proc(self) -> ProcFS:
-        return self.started.result().proc
+        return self.hello.result().proc
 
     def launch(self, seccomp_filter: bytes, identity: wire.Identity | None) -> None:
         self._send(wire.launch(seccomp_filter, identity))
@@ -87,11 +87,11 @@ class ShimLink:
     def sync(self) -> dict[str, int]:
         return self._request(wire.TYPE.pack(wire.SYNC))
 
-    def proceed(self, question_id: int) -> None:
-        self._send(wire.ANSWER_BODY.pack(wire.ANSWER, 0, question_id, 0, True))
+    def proceed(self, question_id: int, hide_vdso_from: int = 0) -> None:
+        self._send(wire.ANSWER_BODY.pack(wire.ANSWER, 0, question_id, 0, True, hide_vdso_from))
 
     def answer(self, question_id: int, error: int, value: int = 0) -> None:
-        self._send(wire.ANSWER_BODY.pack(wire.ANSWER, error, question_id, value, False))
+        self._send(wire.ANSWER_BODY.pack(wire.ANSWER, error, question_id, value, False, 0))
 
     def signal(self, number: int) -> None:
         """Sends a signal to the service's whole tree."""
@@ -107,7 +107,7 @@ class ShimLink:
                 self._reader.join(patience)
         self._backlog.shutdown()
         self._channel.close()
-        if self.started.done() and not self.started.exception():
+        if self.hello.done() and not self.hello.exception():
             self.proc.close()
 
     def _send(self, message: bytes) -> None:
@@ -144,10 +144,12 @@ class ShimLink:
                 if message[0] != wire.ASK:
                     self._handle(message, descriptor, decider)
                     continue
-                thread, question_id, *args, number, unreadable = unpack_ask(message)
+                thread, question_id, instruction, *args, number, unreadable = unpack_ask(message)
                 first, second, _ = message[ask_size:].split(b"\0")
                 call = Call(names[number], thread, (first, second) if second else (first,))
-                decider.asked(Question(question_id, call, args, unreadable, descriptor))
+                decider.asked(
+                    Question(question_id, call, args, instruction, unreadable, descriptor)
+                )
         except ConnectionResetError:
             pass
         except Exception as error:
@@ -163,11 +165,13 @@ class ShimLink:
                 counts = wire.call_counts(message)
                 with self._requesting:
                     self._replies.popleft().set_result(counts)
-            case wire.STARTED if descriptor is not None:
-                version, shim_pid, child_pid = wire.STARTED_BODY.unpack_from(message)
+            case wire.HELLO if descriptor is not None:
+                version, pid = wire.HELLO_BODY.unpack_from(message)
                 if version != wire.VERSION:
                     raise ValueError("it comes from another version of Faultbox")
-                self.started.set_result(Started(ProcFS(descriptor), shim_pid, child_pid))
+                self.hello.set_result(Hello(ProcFS(descriptor), pid))
+            case wire.STARTED:
+                self.child_pid.set_result(wire.NUMBER.unpack(message)[1])
             case wire.EXITED:
                 self.exited.set_result(wire.NUMBER.unpack(message)[1])
             case wire.FAILED:
@@ -189,7 +193,8 @@ class ShimLink:
                 self._replies.popleft().set_exception(error)
         if not self._closing:
             self._on_break(error)
-        if not self.started.done():
-            self.started.set_exception(error)
+        for awaited in (self.hello, self.child_pid):
+            if not awaited.done():
+                awaited.set_exception(error)
         self.lost.set_result(None)
         return error

@@ -4,20 +4,12 @@ import contextlib
 import socket
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from faultbox.linux.procfs import ProcFS
 from faultbox.model.addresses import Address, Transport
 
 _MAPPED_PREFIX = bytes(10) + b"\xff\xff"
-# A listening TCP socket is in state LISTEN, and a bound UDP one in CLOSE.
-_WAITING_STATE = {"tcp": b"0A", "udp": b"07"}
 TRANSPORTS: dict[int, Transport] = {socket.SOCK_STREAM: "tcp", socket.SOCK_DGRAM: "udp"}
-
-
-class Listener(NamedTuple):
-    address: Address
-    inode: int
 
 
 def host_text(packed: bytes) -> str:
@@ -57,21 +49,3 @@ def borrowed(descriptor: int) -> Iterator[socket.socket]:
         yield view
     finally:
         view.detach()
-
-
-def listeners(proc: ProcFS, pid: int | str, transport: Transport) -> list[Listener]:
-    """Every socket that waits for callers in a process's network namespace."""
-    found = []
-    for table in (transport, f"{transport}6"):
-        with contextlib.suppress(FileNotFoundError):
-            for line in proc.read(f"{pid}/net/{table}").splitlines()[1:]:
-                _, local, _, state, *_, inode = line.split()[:10]
-                if state == _WAITING_STATE[transport]:
-                    found.append(Listener(_table_address(transport, local.decode()), int(inode)))
-    return found
-
-
-def _table_address(transport: Transport, text: str) -> Address:
-    host, port = text.split(":")
-    words = [int(host[start : start + 8], 16) for start in range(0, len(host), 8)]
-    return Address(transport, host_text(struct.pack(f"={len(words)}I", *words)), int(port, 16))

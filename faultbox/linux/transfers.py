@@ -13,6 +13,7 @@ from faultbox.model.addresses import Address
 
 _IOVEC = struct.Struct("=QQ")
 _MESSAGE_HEADER = struct.Struct("=QI4xQQQQ")
+_MESSAGE_STRIDE = 64
 _SOCKADDR_ROOM = 28
 _IOV_MAX = 1024
 
@@ -34,7 +35,9 @@ class _MessageHeader(NamedTuple):
 class Transfer:
     """A blocked call, seen through the caller's memory."""
 
-    def __init__(self, proc: ProcFS, question: Question) -> None:
+    def __init__(self, proc: ProcFS, question: Question, message: int = 0) -> None:
+        """`message` picks one of a sendmmsg's."""
+        self._message = message
         self._proc = proc
         self._syscall = question.call.syscall
         self._thread = question.call.thread
@@ -111,7 +114,7 @@ class Transfer:
         return os.write(descriptor, data)
 
     def _header(self) -> _MessageHeader:
-        raw = self._read(self._args[1], _MESSAGE_HEADER.size)
+        raw = self._read(self._args[1] + self._message * _MESSAGE_STRIDE, _MESSAGE_HEADER.size)
         return _MessageHeader(*_MESSAGE_HEADER.unpack(raw.ljust(_MESSAGE_HEADER.size, b"\0")))
 
     def _read(self, address: int, length: int) -> bytes:

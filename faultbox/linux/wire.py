@@ -13,18 +13,19 @@ VERSION = 1
 MESSAGE_LIMIT = 128 * 1024
 
 LAUNCH, TABLE, SYNC, ANSWER, SIGNAL = range(1, 6)
-STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED = range(101, 107)
+HELLO, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED = range(101, 108)
+OWN_CALL = 0x66626F782D6F776E
 
 TYPE = struct.Struct("=I")
 NUMBER = struct.Struct("=Ii")
-STARTED_BODY = struct.Struct("=4xIII")
-ASK_HEAD = struct.Struct("=4xIQ6QII")
-ANSWER_BODY = struct.Struct("=IiQqI4x")
+HELLO_BODY = struct.Struct("=4xII")
+ASK_HEAD = struct.Struct("=4xIQQ6QII")
+ANSWER_BODY = struct.Struct("=IiQqII")
 _ENTRY = struct.Struct("=HH4biII")
 _REPORT = struct.Struct("=QIIHH")
 _SYNCED = struct.Struct(f"=8x{syscalls.NUMBER_LIMIT}Q")
 _INSTRUCTION_SIZE = 8
-_ASK, _GLOB, _SPARES, _SEND_FD = 1, 2, 4, 8
+_ASK, _GLOB, _SPARES, _SEND_FD, _UDP, _WATCH = 1, 2, 4, 8, 16, 32
 
 
 class Identity(NamedTuple):
@@ -65,6 +66,8 @@ def table(entries: Sequence[TableEntry], spared: Sequence[bytes]) -> bytes:
             | _GLOB * (entry.glob is not None)
             | _SPARES * entry.spares_system
             | _SEND_FD * entry.needs_descriptor
+            | _UDP * entry.only_udp
+            | _WATCH * entry.watches
         )
         first, second, *_ = (*OPERANDS.get(entry.syscall, ()), Operand(), Operand())
         answer = (entry.error or 0, entry.tag, offsets[entry.glob])

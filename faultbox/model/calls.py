@@ -28,3 +28,6 @@ class TableEntry(msgspec.Struct, frozen=True):
     # The errno to answer, 0 to let the call through, or None to ask the engine.
     error: int | None
     needs_descriptor: bool = False
+    only_udp: bool = False
+    # Serves leak detection, not a rule.
+    watches: bool = False

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from faultbox.model.addresses import Address
 
@@ -64,3 +64,24 @@ class Observation:
     phase: Phase
     # Innermost first; empty where the stack could not be read.
     frames: tuple[Frame, ...] = ()
+
+
+class Witness(Protocol):
+    """Takes in one service's observations. Thread-safe."""
+
+    def saw(self, observation: Observation, count: int = 1) -> None: ...
+
+    def saw_monotonic_reads(self, count: int) -> None: ...
+
+    def missed(self, why: str) -> None:
+        """Something may have happened unseen."""
+
+
+@dataclass(frozen=True)
+class Territory:
+    """A service's own view of files."""
+
+    # Where it may write, with links resolved.
+    folders: tuple[str, ...]
+    # Its "/", as we can reach it.
+    root: str = "/"

@@ -93,4 +93,5 @@ class SyscallRule:
             "after": self.after or None,
         }
         shown = "".join(f" {name}={value}" for name, value in options.items() if value is not None)
-        return f"{self.keyword}={self.action}{shown}"
+        # A glob from a command line need not be UTF-8.
+        return f"{self.keyword}={self.action}{shown}".encode(errors="backslashreplace").decode()

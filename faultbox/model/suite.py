@@ -36,10 +36,10 @@ class Suite:
     services: Mapping[str, Service]
     # In name order.
     tests: tuple[TestCase, ...]
-    contract: Contract = Contract()
     # Every keyword and string in the loaded files: an over-estimate of what rules will name.
     words: frozenset[str] = frozenset()
     # Every local file that was loaded or read, by absolute path. Grows while tests run.
     files: dict[Path, bytes] = field(default_factory=dict)
     # What `getenv` answered; None for an unset variable. Grows while tests run.
     getenv: dict[str, str | None] = field(default_factory=dict)
+    contract: Contract = Contract()

@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
+import re
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from faultbox.model.errors import Code, FaultboxError
 from faultbox.model.results import (
+    Assertion,
     Diagnostic,
     Outcome,
     RunOptions,
@@ -19,6 +21,7 @@ from faultbox.model.results import (
 )
 from faultbox.model.services import DATA_DIR_PLACEHOLDER
 from faultbox.model.suite import TestCase
+from faultbox.run.detection import Leaks
 from faultbox.run.ending import Ending, diagnostic_of, errored
 from faultbox.run.live import LiveTest
 from faultbox.run.stack import Stack, last_words
@@ -30,8 +33,14 @@ _log = logging.getLogger(__name__)
 
 class Attempt:
     def __init__(
-        self, spec: Spec, options: RunOptions, surroundings: Surroundings, ending: Ending
+        self,
+        spec: Spec,
+        options: RunOptions,
+        surroundings: Surroundings,
+        ending: Ending,
+        leaks: Leaks,
     ) -> None:
+        self._leaks = leaks
         self._spec = spec
         self._options = options
         self._surroundings = surroundings
@@ -76,6 +85,7 @@ class Attempt:
             evaluation.call(test.body)
 
     def _wind_down(self) -> None:
+        self._stack.end_test()
         self._stack.settle()
         self._live.windows.close_all()
         for target in self._stack.ready:
@@ -84,19 +94,21 @@ class Attempt:
 
     def _result(self, test: TestCase, duration_ms: int) -> TestResult:
         around, live = self._surroundings, self._live
-        verdict = self._final_verdict()
+        judgement = self._leaks.judge()
+        verdict = judgement.applied_to(self._final_verdict())
         return TestResult(
             name=test.name,
             seed=around.choices.seed,
-            verdict=replace(verdict, reason=self._without_data_folders(verdict.reason)),
+            verdict=self._without_folders(verdict),
             duration_ms=duration_ms,
             events_path=around.events.path,
             assertions=live.assertions,
             logs=[log for target in self._stack.started for log in target.save_logs()],
             faults=live.windows.reports(),
             syscall_summary=self._summaries,
-            diagnostics=list(self._diagnostics(verdict)),
+            diagnostics=[*self._diagnostics(verdict), *judgement.diagnostics(verdict)],
             choices=around.choices.made,
+            telemetry=self._leaks.telemetry(),
         )
 
     def _final_verdict(self) -> Verdict:
@@ -129,7 +141,16 @@ class Attempt:
                 "Check a result with assert_eq, assert_true or assert_eventually.",
             )
 
-    def _without_data_folders(self, text: str) -> str:
-        for name in sorted(self._stack.targets, key=len, reverse=True):
-            text = text.replace(str(self._surroundings.data / name), DATA_DIR_PLACEHOLDER)
-        return text
+    def _without_folders(self, verdict: Verdict) -> Verdict:
+        """Data folders are new in each run, and a failure must read the same in all of them."""
+        around = self._surroundings
+        folders = [re.escape(str(around.data / name)) for name in self._stack.targets]
+        data = re.compile("|".join(sorted(folders, key=len, reverse=True)) or "(?!)")
+
+        def portable(text: str) -> str:
+            return data.sub(DATA_DIR_PLACEHOLDER, text)
+
+        failed = verdict.assertion
+        if failed:
+            failed = Assertion(*map(portable, astuple(failed)))
+        return replace(verdict, reason=portable(verdict.reason), assertion=failed)

@@ -1,5 +1,6 @@
 """Tries each thing that Faultbox needs from this machine."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Literal
 from faultbox.faults.rule_text import parse_rule
 from faultbox.linux import capabilities, syscalls
 from faultbox.linux.shim_link import shim_path
+from faultbox.linux.watch.watching import Watching
 from faultbox.model.errors import FaultboxError
 from faultbox.run.program import run_program
 
@@ -30,6 +32,7 @@ def examine() -> Iterator[Finding]:
             yield check(subject)
         except FaultboxError as error:
             yield Finding(subject, "missing", error.message, error.suggestion)
+    yield from _watching()
 
 
 def _shim(subject: str) -> Finding:
@@ -68,6 +71,20 @@ def _isolation(subject: str) -> Finding:
         return Finding(subject, "ok", "CAP_SYS_ADMIN is held")
     detail = "services get no PID namespace, and setuid programs gain no rights"
     return Finding(subject, "limited", detail, "Run as root (in Docker: --cap-add SYS_ADMIN).")
+
+
+def _watching() -> Iterator[Finding]:
+    with contextlib.closing(Watching()) as watching:
+        if watching.no_ebpf:
+            fix = f"eBPF is off: {watching.no_ebpf}"
+            yield Finding("leak detection", "limited", "fed from seccomp, which is slower", fix)
+        else:
+            yield Finding("leak detection", "ok", "fed from eBPF")
+        if watching.no_patch:
+            fix = f"It cannot be patched: {watching.no_patch}"
+            yield Finding("clock reads", "limited", "the vDSO is hidden at exec", fix)
+        else:
+            yield Finding("clock reads", "ok", "the vDSO is patched at exec")
 
 
 def _written_under(action: str) -> bytes | None:

@@ -86,5 +86,5 @@ def _describe(result: StepResult) -> dict[str, str]:
     if result.error:
         fields["error"] = result.error
     if result.body and (not result.ok or result.status >= 400):
-        fields["body"] = result.body[:_BODY_SHOWN]
+        fields["body"] = result.body[:_BODY_SHOWN] + "..." * (len(result.body) > _BODY_SHOWN)
     return fields

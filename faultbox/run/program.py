@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import tempfile
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ class ProgramResult:
 def run_program(command: Sequence[str], rules: Sequence[SyscallRule], seed: int) -> ProgramResult:
     """The rules are in force from the program's first instruction."""
     program = find_program(command[0])
+    spelled = command[0] if shutil.which(command[0]) else str(program)
     name, cwd = program.name, os.getcwd()
     filtered = coverage.with_near_misses(syscall for rule in rules for syscall in rule.syscalls)
     places = Places("", cwd, cwd, os.path.realpath(tempfile.gettempdir()))
@@ -58,7 +60,7 @@ def run_program(command: Sequence[str], rules: Sequence[SyscallRule], seed: int)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, _WAKE_UP})
         resources.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         events = resources.enter_context(contextlib.closing(EventLog(Path(os.devnull))))
-        shim = LocalShim(name, [str(program), *command[1:]], on_error)
+        shim = LocalShim(name, [spelled, *command[1:]], on_error)
         link = resources.enter_context(contextlib.closing(shim)).link
         engine = RuleEngine(name, ChoiceRecord(seed), places, AddressBook())
         injector = Injector(engine, link, filtered, events, on_error)

@@ -11,6 +11,7 @@ from faultbox.bundle.reader import Bundle
 from faultbox.bundle.trace_reader import RecordedTest
 from faultbox.model.errors import FaultboxError, LaunchError, UsageError
 from faultbox.model.results import Outcome, ReplayLabel, TestResult
+from faultbox.run.ending import INTERRUPTED
 from faultbox.run.recording import environment_of
 from faultbox.run.runner import Job
 from faultbox.run.selection import select
@@ -21,7 +22,8 @@ from faultbox.trace.log import read_events
 
 # Ids, times and addresses that a service puts in its answers, and a message may quote.
 _VOLATILE = re.compile(
-    r"\d{4}-\d\d-\d\d[T ][\d:.]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(0x)?[0-9a-f]{10,}\b"
+    r"\d{4}-\d\d-\d\d[T ][\d:.]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|\b(0x|(?=\d*[a-f]))[0-9a-f]{10,}\b|\b(duration_ms|seq|pid) ?= ?\"?\d+"
 )
 
 
@@ -91,7 +93,7 @@ class Replay:
         same = verdict.outcome is recorded.outcome and self._same_cause(recorded, result)
         if verdict.failure_type == "service_start" and not same:
             return ReplayLabel.ENVIRONMENT
-        if not recorded.outcome.is_failure:
+        if not recorded.outcome.is_failure or verdict.reason == INTERRUPTED.reason:
             return None
         if verdict.outcome.counts_as is Outcome.PASSED:
             return ReplayLabel.PASS
@@ -102,8 +104,13 @@ class Replay:
         # Lines move as a spec is edited, so they count only against the recorded one.
         if location and recorded.line and not self._from_source and location.line != recorded.line:
             return False
-        before, now = (_VOLATILE.sub("", mask(each.reason)) for each in (recorded, result.verdict))
-        return before == now
+        manifest, failed = self.bundle.manifest, result.verdict.assertion
+        folder_then = Path(manifest.source_root, manifest.spec_root).parent
+        before = (recorded.reason, recorded.actual)
+        now = (result.verdict.reason, failed.actual if failed and recorded.actual else "")
+        return [_essence(text, folder_then) for text in before] == [
+            _essence(mask(text), self.spec.suite.path.parent) for text in now
+        ]
 
     def _find_spec(self, source: Path) -> Path:
         root = Path(self.bundle.manifest.spec_root)
@@ -123,3 +130,9 @@ class Replay:
                     location=service.location,
                     code=error.code,
                 ) from error
+
+
+def _essence(text: str, spec_folder: Path) -> str:
+    if spec_folder.is_absolute() and spec_folder.name:
+        text = text.replace(str(spec_folder), "")
+    return _VOLATILE.sub("", text)

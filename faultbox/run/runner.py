@@ -15,6 +15,7 @@ from faultbox.model.addresses import AddressBook
 from faultbox.model.results import Choices, RunOptions, TestResult
 from faultbox.model.suite import TestCase
 from faultbox.run.attempt import Attempt
+from faultbox.run.detection import Detection, Leaks
 from faultbox.run.ending import Interrupts
 from faultbox.run.loop import background_loop
 from faultbox.spec import Spec
@@ -55,6 +56,8 @@ class Runner:
             self._data.chmod(0o711)
             self._loop = resources.enter_context(background_loop())
             self.interrupts = resources.enter_context(Interrupts(self._loop))
+            detection = contextlib.closing(Detection(self.spec.suite, self.options))
+            self.detection = resources.enter_context(detection)
             self._resources = resources.pop_all()
         return self
 
@@ -76,18 +79,22 @@ class Runner:
         data.mkdir()
         data.chmod(0o711)
         ending = self.interrupts.new_ending()
+        events, addresses = EventLog(folder / "events"), AddressBook()
+        leaks = Leaks(self.detection, addresses, events)
         surroundings = Surroundings(
             suite=self.spec.suite,
             loop=self._loop,
-            events=EventLog(folder / "events"),
+            events=events,
             choices=ChoiceRecord(job.seed, job.choices),
-            addresses=AddressBook(),
+            addresses=addresses,
             folder=folder,
             data=data,
             filters=dict(self._filters),
             on_error=ending.fail,
+            watching=self.detection.watching,
+            witness_for=leaks.witness_for,
         )
-        return Attempt(self.spec, self.options, surroundings, ending).run(job.test)
+        return Attempt(self.spec, self.options, surroundings, ending, leaks).run(job.test)
 
 
 @contextlib.contextmanager

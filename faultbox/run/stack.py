@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 
+from faultbox.linux.watch.watch import Watch
 from faultbox.model.errors import Code, FaultboxError, LaunchError, SpecError
 from faultbox.model.quantities import format_seconds
 from faultbox.protocols import readiness
@@ -42,6 +43,13 @@ class Stack:
         except FaultboxError as error:
             error.location = error.location or target.service.location
             raise
+        # Only now, since one service's start-up may include answering the next one's.
+        for watch in self._watches():
+            watch.begin_test()
+
+    def end_test(self) -> None:
+        for watch in self._watches():
+            watch.end_test()
 
     def injector(self, service: str) -> Injector:
         if injector := self.targets[service].injector:
@@ -57,6 +65,9 @@ class Stack:
         with contextlib.ExitStack() as stops:
             for target in self.started:
                 stops.callback(target.stop)
+
+    def _watches(self) -> list[Watch]:
+        return [target.watch for target in self.started if target.watch]
 
     def _await_ready(self, target: Target) -> None:
         service = target.service

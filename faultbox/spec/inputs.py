@@ -26,7 +26,7 @@ class Inputs:
         # Decoding a large file is slow, but it is no endless loop.
         self.seconds_decoding = 0.0
         self._getenv = getenv
-        self._relocate = relocate
+        self.relocate = relocate
         self._decoded: dict[tuple[Path, Callable[[str], Any]], Any] = {}
 
     def getenv(self, name: str) -> str | None:
@@ -40,7 +40,7 @@ class Inputs:
             raise SpecError("a path cannot hold a NUL character")
         if "://" in written:
             raise SpecError(f'"{written}" is not a local file', "Download it and give its path.")
-        return self._relocate(normalised(folder / written))
+        return self.relocate(normalised(folder / written))
 
     def read(self, path: Path, shown: str, limit: int) -> bytes:
         if path not in self.files:

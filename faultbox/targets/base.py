@@ -10,8 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faultbox.faults.choices import ChoiceRecord
+from faultbox.linux.watch.watch import Watch
+from faultbox.linux.watch.watching import Watching
 from faultbox.model.addresses import AddressBook
 from faultbox.model.errors import FaultboxError
+from faultbox.model.observations import Territory, Witness
+from faultbox.model.places import Places
 from faultbox.model.results import ServiceLog
 from faultbox.model.services import Service
 from faultbox.model.suite import Suite
@@ -37,6 +41,9 @@ class Surroundings:
     filters: Mapping[str, frozenset[str]]
     # Ends the test as errored. May be called from any thread.
     on_error: Callable[[FaultboxError], None]
+    # None when the contract detects nothing.
+    watching: Watching | None
+    witness_for: Callable[[Service, Places, Territory], Witness]
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Target(ABC):
         self.crashed: Future[Exit] = Future()
         # None when the service cannot take syscall faults.
         self.injector: Injector | None = None
+        self.watch: Watch | None = None
 
     @abstractmethod
     def prepare(self) -> None:

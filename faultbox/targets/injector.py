@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from faultbox.faults import globs
 from faultbox.faults.coverage import FilterTooNarrow
 from faultbox.faults.engine import ArmedRule, Decision, RuleEngine
@@ -14,10 +16,11 @@ from faultbox.faults.parking import Parking
 from faultbox.linux import syscalls
 from faultbox.linux.carrier import Carrier, Question
 from faultbox.linux.transfers import Transfer
-from faultbox.linux.wire import Report
+from faultbox.linux.wire import OWN_CALL, Report
 from faultbox.model.errors import FaultboxError, InjectionError, SpecError
 from faultbox.model.results import SyscallSummary
 from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Short, SyscallRule
+from faultbox.targets.taps import Tap
 from faultbox.trace.log import EventLog
 
 
@@ -47,6 +50,11 @@ class Injector:
         self._on_error = on_error
         self._parking = Parking()
         self._changing = threading.Lock()
+        self._taps: Sequence[Tap] = ()
+
+    def serve(self, taps: Sequence[Tap]) -> None:
+        self._taps = taps
+        self._send_table()
 
     def arm(self, rules: Sequence[SyscallRule]) -> Window:
         for rule in rules:
@@ -81,12 +89,11 @@ class Injector:
 
     def asked(self, question: Question) -> None:
         try:
-            if question.unreadable:
-                raise PermissionError(question.unreadable, os.strerror(question.unreadable))
             self._decide(question)
         except PermissionError as error:
-            self._on_error(self._blind(question, error))
-            self._carrier.proceed(question.id)
+            if any(question.call.syscall in armed.rule.syscalls for armed in self.engine.rules):
+                self._on_error(self._blind(question, error))
+            self._carrier.proceed(question.id, self._show_to_taps(question))
         finally:
             if question.descriptor is not None:
                 os.close(question.descriptor)
@@ -97,25 +104,39 @@ class Injector:
 
     def _decide(self, question: Question) -> None:
         call = question.call
+        if question.unreadable:
+            raise PermissionError(question.unreadable, os.strerror(question.unreadable))
         if question.descriptor is not None:
             transfer = Transfer(self._carrier.proc, question)
             call.peer, call.local = transfer.ends(question.descriptor)
             call.size = transfer.divisible_size(question.descriptor)
-        decision = self.engine.decide(call)
-        # The caller goes on while its event is written. Readers of events sync first.
+        decision = None if question.args[5] == OWN_CALL else self.engine.decide(call)
+        # The caller goes on while its event is written, and readers of events sync first. Only a
+        # connection has effects on another service, whose events must come after.
+        early = call.syscall == "connect"
+        if decision and early:
+            self._record(call.syscall, call.thread, decision)
         match decision.armed.rule.action if decision and decision.fired else None:
             case Deny(errno):
                 self._carrier.answer(question.id, ERRNOS[errno])
             case Delay(nanoseconds) if decision:
-                resume = partial(self._carrier.proceed, question.id)
+                resume = partial(self._carrier.proceed, question.id, self._show_to_taps(question))
                 self._parking.park(decision.armed, nanoseconds, resume)
-            case Short(length) if question.descriptor is not None:
-                job = (question.id, transfer, os.dup(question.descriptor), transfer.data(length))
+            # A buffer that cannot be read is left for the kernel to refuse.
+            case Short(length) if (
+                question.descriptor is not None and len(data := transfer.data(length)) == length
+            ):
+                job = (question.id, transfer, os.dup(question.descriptor), data)
                 threading.Thread(target=self._write_part, args=job, daemon=True).start()
             case _:
-                self._carrier.proceed(question.id)
-        if decision:
+                self._carrier.proceed(question.id, self._show_to_taps(question))
+        if decision and not early:
             self._record(call.syscall, call.thread, decision)
+
+    def _show_to_taps(self, question: Question) -> int:
+        """The thread to hide the vDSO from, or 0."""
+        hides = [tap.before(question) for tap in self._taps]
+        return question.call.thread if any(hides) else 0
 
     def _write_part(self, question_id: int, call: Transfer, descriptor: int, data: bytes) -> None:
         try:
@@ -145,7 +166,11 @@ class Injector:
         )
 
     def _send_table(self) -> dict[str, int]:
-        return self._carrier.set_table(self.engine.table(), globs.SPARED)
+        # Taps' entries come first: they ask, and the engine still has its say.
+        entries = [*(entry for tap in self._taps for entry in tap.entries), *self.engine.table()]
+        wanted = {entry.syscall for entry in entries if entry.needs_descriptor}
+        entries = [replace(entry, needs_descriptor=entry.syscall in wanted) for entry in entries]
+        return self._carrier.set_table(entries, globs.SPARED)
 
     def _check_can_fire(self, rule: SyscallRule) -> None:
         native = frozenset(rule.syscalls) & syscalls.numbers().keys()

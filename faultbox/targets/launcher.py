@@ -1,11 +1,12 @@
 """Starts a program on this machine under a shim."""
 
+import contextlib
 import errno
 import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from faultbox.linux.shim_link import ShimFailure, ShimLink, shim_path
@@ -41,7 +42,15 @@ def explain_failure(program: Path, failure: ShimFailure) -> LaunchError:
             f"cannot execute {program}: its interpreter or dynamic loader does not exist",
             "Check a script's #! line, and that it does not end in CRLF.",
         )
-    return LaunchError(f"cannot execute {program}: {os.strerror(failure.errno)}")
+    fix = "A script needs a #! line." if failure.errno == errno.ENOEXEC else ""
+    return LaunchError(f"cannot execute {program}: {os.strerror(failure.errno)}", fix)
+
+
+def _inherited_descriptors() -> Iterator[int]:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if descriptor > 2 and os.get_inheritable(descriptor):
+                yield descriptor
 
 
 class LocalShim:
@@ -70,7 +79,7 @@ class LocalShim:
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), *([] if output else _inherited_descriptors())],
                     start_new_session=bool(output),
                 )
             except (OSError, ValueError) as error:

@@ -60,10 +60,15 @@ class Output:
         return end.decode(errors="replace").splitlines()[-count:]
 
     def save(self, path: Path) -> None:
-        tail = self._tail[-TAIL_BYTES:]
-        cut = self._total - len(self._head) - len(tail)
-        mark = f"\n[faultbox: {cut} bytes left out here]\n".encode() if cut else b""
-        path.write_bytes(self._head + mark + tail)
+        head, tail = self._head, self._tail[-TAIL_BYTES:]
+        if self._total == len(head) + len(tail):
+            path.write_bytes(head + tail)
+            return
+        # At the ends of lines where possible, since half a secret could not be masked.
+        head = head[: head.rfind(b"\n", -LINE_BYTES) + 1] or head + b"..."
+        tail = tail[tail.find(b"\n", 0, LINE_BYTES) + 1 :]
+        cut = self._total - len(head) - len(tail)
+        path.write_bytes(head + f"\n[faultbox: {cut} bytes left out here]\n".encode() + tail)
 
     async def _close_pipe(self, pipe: int) -> None:
         with self._lock:

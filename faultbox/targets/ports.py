@@ -2,39 +2,52 @@
 
 import contextlib
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
-from faultbox.linux import sockets
 from faultbox.linux.procfs import ProcFS
-from faultbox.linux.sockets import Listener
+from faultbox.linux.socket_table import Socket, own_listeners
 from faultbox.model.addresses import LOCAL_HOSTS, transport_of
 from faultbox.model.errors import LaunchError
-from faultbox.model.services import Interface
+from faultbox.model.services import Interface, Service
+from faultbox.model.suite import Suite
 
 
-def listening(interfaces: Sequence[Interface]) -> list[tuple[Interface, Listener]]:
+def listening(interfaces: Sequence[Interface]) -> list[tuple[Interface, Socket]]:
     by_port = {(transport_of(interface), interface.port): interface for interface in interfaces}
-    with contextlib.closing(ProcFS.own()) as proc:
-        return [
-            (by_port[transport, listener.address.port], listener)
-            for transport in {transport for transport, _ in by_port}
-            for listener in sockets.listeners(proc, "thread-self", transport)
-            if (transport, listener.address.port) in by_port
-        ]
+    return [
+        (by_port[transport, listener.local.port], listener)
+        for transport in {transport for transport, _ in by_port}
+        for listener in own_listeners(transport)
+        if (transport, listener.local.port) in by_port
+    ]
 
 
-def refuse_if_in_the_way(interface: Interface, listener: Listener) -> None:
+def expected_of(service: Service, suite: Suite) -> list[Interface]:
+    """The service's interfaces, and its healthcheck's local port if no service declares that."""
+    target = service.healthcheck.target
+    with contextlib.suppress(ValueError):
+        url = urlsplit(target if "://" in target else f"//{target}")
+        declared = {each.port for peer in suite.services.values() for each in peer.interfaces}
+        is_local = (url.hostname or "localhost") in ("localhost", *LOCAL_HOSTS)
+        port = url.port or {"http": 80, "https": 443}.get(url.scheme)
+        if is_local and port and port not in declared:
+            return [*service.interfaces, Interface(service.name, "healthcheck", "tcp", port)]
+    return list(service.interfaces)
+
+
+def refuse_if_in_the_way(interface: Interface, listener: Socket) -> None:
     """For a listener that is not the service's own."""
-    if listener.address.host in LOCAL_HOSTS:
+    if listener.local.host in LOCAL_HOSTS:
         raise LaunchError(
-            f"port {interface.port} of {interface} is held by {_holder(listener)}",
-            "Stop that process, or give the interface another port.",
+            f"port {interface.port} of {interface} is held by another process",
+            f"Stop {_holder(listener)}, or give the interface another port.",
         )
 
 
-def _holder(listener: Listener) -> str:
+def _holder(listener: Socket) -> str:
     with contextlib.closing(ProcFS.own()) as proc:
         for pid in proc.numbered():
             with contextlib.suppress(PermissionError):
                 if listener.inode in proc.socket_inodes(pid):
                     return f"process {pid} ({proc.command_line(pid)[:60]})"
-    return "another process"
+    return "that process"

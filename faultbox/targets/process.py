@@ -15,6 +15,7 @@ from faultbox.linux.seccomp import build_filter
 from faultbox.linux.users import identity_of
 from faultbox.model.addresses import LOCAL_HOSTS
 from faultbox.model.errors import LaunchError
+from faultbox.model.observations import Territory
 from faultbox.model.places import Places, is_inside
 from faultbox.model.results import ServiceLog
 from faultbox.model.services import Service, Stream
@@ -24,6 +25,7 @@ from faultbox.targets.decoders import line_decoder
 from faultbox.targets.injector import Injector
 from faultbox.targets.launcher import LocalShim, explain_failure, find_program
 from faultbox.targets.output import Output
+from faultbox.targets.taps import Connections, Tap
 
 STOP_GRACE = 2.0
 _STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
@@ -45,7 +47,8 @@ class ProcessTarget(Target):
     def prepare(self) -> None:
         self._program = program_of(self.service)
         self._identity = identity_of(self.service.user)
-        for interface, listener in ports.listening(self.service.interfaces):
+        self._own_ports = ports.expected_of(self.service, self.surroundings.suite)
+        for interface, listener in ports.listening(self._own_ports):
             ports.refuse_if_in_the_way(interface, listener)
         for interface in self.service.interfaces:
             self.surroundings.addresses.add(interface, LOCAL_HOSTS)
@@ -62,22 +65,32 @@ class ProcessTarget(Target):
         self.emit("service_started", places.fields, after=service.depends_on)
         link.exited.add_done_callback(self._exited)
         link.listen(injector)
-        link.launch(build_filter(filtered) if service.seccomp else b"", self._identity)
-        link.started.result()
+        proc, shim_pid = link.hello.result()
+        if around.watching:
+            witness = around.witness_for(service, places, self._territory(places))
+            self.watch = around.watching.launched(proc, shim_pid, witness, service.seccomp)
+        taps: list[Tap] = [self.watch] if self.watch else []
+        if len(around.suite.services) > 1:
+            taps.append(Connections(service.name, proc, around.addresses, around.events))
+        injector.serve(taps)
+        watched = frozenset().union(*(tap.conditions for tap in taps))
+        link.launch(build_filter(filtered, watched) if service.seccomp else b"", self._identity)
+        link.child_pid.result()
 
     def confirm_ready(self) -> None:
         assert self._shim
-        proc, shim_pid, child_pid = self._shim.link.started.result()
-        found = ports.listening(self.service.interfaces)
+        link = self._shim.link
+        proc, shim_pid = link.hello.result()
+        found = ports.listening(self._own_ports)
         with contextlib.suppress(PermissionError):
-            own = set(proc.socket_inodes(child_pid))
+            own = set(proc.socket_inodes(link.child_pid.result()))
             if any(listener.inode not in own for _, listener in found):
                 own.update(*map(proc.socket_inodes, proc.descendants(shim_pid)))
             for interface, listener in found:
-                if listener.inode in own:
-                    self.surroundings.addresses.add(interface, [listener.address.host])
-                else:
+                if listener.inode not in own:
                     ports.refuse_if_in_the_way(interface, listener)
+                elif interface in self.service.interfaces:
+                    self.surroundings.addresses.add(interface, [listener.local.host])
 
     def settle(self) -> None:
         if not self._shim:
@@ -85,6 +98,8 @@ class ProcessTarget(Target):
         self._await_imminent_exit(self._shim)
         if self.injector:
             self.injector.settle()
+        if self.watch:
+            self.watch.settle()
         for output in self._outputs.values():
             output.drain()
 
@@ -96,6 +111,8 @@ class ProcessTarget(Target):
             gone: list[Future[Any]] = [link.exited, link.lost]
             concurrent.futures.wait(gone, STOP_GRACE, "FIRST_COMPLETED")
             self._shim.close()
+        if self.watch:
+            self.watch.close()
         for output in self._outputs.values():
             output.close()
 
@@ -121,6 +138,12 @@ class ProcessTarget(Target):
             raise LaunchError(f"the working folder {cwd} does not exist", "Correct cwd=.")
         spec = os.path.realpath(self.surroundings.suite.path.parent)
         return Places(self._data_dir, spec, cwd, os.path.realpath(tempfile.gettempdir()))
+
+    def _territory(self, places: Places) -> Territory:
+        volumes = (environment.expand(volume, places.data) for volume in self.service.volumes)
+        temporary = ("/tmp", self.service.env.get("TMPDIR", places.temporary))
+        folders = map(os.path.realpath, (places.data, places.cwd, *temporary, *volumes))
+        return Territory(tuple(folders))
 
     def _spawn_shim(self, cwd: str) -> LocalShim:
         service, around = self.service, self.surroundings
@@ -152,7 +175,7 @@ class ProcessTarget(Target):
 
     def _await_imminent_exit(self, shim: LocalShim) -> None:
         """A client sees a dying service's connections close before the shim sees it exit."""
-        proc, _, child_pid = shim.link.started.result()
+        proc, child_pid = shim.link.proc, shim.link.child_pid.result()
         if not self.crashed.done() and not self._may_have_daemonised and proc.is_exiting(child_pid):
             self._may_have_daemonised = not concurrent.futures.wait([self.crashed], 0.5).done
 

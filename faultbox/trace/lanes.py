@@ -97,7 +97,7 @@ def _normalised(events: Iterable[Event]) -> Iterator[tuple[str, str]]:
             places[event.service] = Places.from_fields(fields)
         if event.type == "syscall":
             place = places.get(event.service, _NOWHERE).stable_name(fields.get("path", ""))
-            lane = f"{event.service} {fields.get('syscall')} {place}".strip()
+            lane = f"{event.service} {fields.get('syscall')}" + (f" {place}" if place else "")
             yield one_line(lane), fields.get("decision", "allow")
         elif event.type in _DRIVER_FIELDS:
             yield TEST_DRIVER, _text(event, _DRIVER_FIELDS[event.type])

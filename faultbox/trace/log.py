@@ -1,5 +1,6 @@
 """A test's events, one JSON array a line, so that memory does not grow with their number."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,7 @@ class EventLog:
         self._lock = threading.Lock()
         self._pending = bytearray()
         self._clocks: dict[str, dict[str, int]] = {}
+        self._amendments: dict[int, dict[str, str]] = {}
         self._count = 0
         self._size = 0
         # Where the last full read ended, so that polling for new events rereads nothing.
@@ -39,8 +41,8 @@ class EventLog:
         event_type: str = "",
         after: Iterable[str] = (),
         time_ns: int = 0,
-    ) -> None:
-        """`after` names the services whose past happened before this event."""
+    ) -> int:
+        """Returns the event's number. `after` names services whose past came before it."""
         with self._lock:
             clock = self._clocks.setdefault(service, {})
             for other in after:
@@ -53,6 +55,12 @@ class EventLog:
             self._pending.append(10)
             if len(self._pending) > _FLUSH_BYTES:
                 self._flush()
+            return self._count
+
+    def amend(self, seq: int, fields: dict[str, str]) -> None:
+        """Changes fields of an event that stands for a growing number of occurrences."""
+        with self._lock:
+            self._amendments[seq] = fields
 
     def link(self, sender: str, receiver: str) -> None:
         """Puts all that `sender` has done so far before `receiver`'s next event."""
@@ -65,12 +73,17 @@ class EventLog:
             self._raise_write_error()
             seq, offset = self._bookmark if self._bookmark[0] <= after_seq else (0, 0)
             self._bookmark = (last := self._count, self._size)
-        return self._read_range(offset, seq, after_seq, last)
+        return _amended(self._read_range(offset, seq, after_seq, last), self._amendments)
 
     def close(self) -> None:
         with self._lock:
             self._flush()
             self._file.close()
+            try:
+                if self._amendments:
+                    _amendments_path(self.path).write_bytes(msgspec.json.encode(self._amendments))
+            except OSError as error:
+                self._write_error = error
             self._raise_write_error()
 
     def _read_range(self, offset: int, seq: int, after_seq: int, last: int) -> Iterator[Event]:
@@ -106,5 +119,20 @@ class EventLog:
 
 def read_events(path: Path) -> Iterator[Event]:
     """The events of a finished test. A last line that a full disk cut short is left out."""
+    amendments: dict[int, dict[str, str]] = {}
+    with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        written = _amendments_path(path).read_bytes()
+        amendments = msgspec.json.decode(written, type=dict[int, dict[str, str]])
     with path.open("rb") as file:
-        yield from (_decode(line) for line in file if line.endswith(b"\n"))
+        yield from _amended((_decode(line) for line in file if line.endswith(b"\n")), amendments)
+
+
+def _amendments_path(path: Path) -> Path:
+    return path.with_suffix(".amended")
+
+
+def _amended(events: Iterator[Event], amendments: dict[int, dict[str, str]]) -> Iterator[Event]:
+    for event in events:
+        if event.seq in amendments:
+            event.fields.update(amendments[event.seq])
+        yield event

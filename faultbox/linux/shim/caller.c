@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "shim.h"
@@ -127,4 +128,11 @@ int copy_descriptor(pid_t tid, int fd)
     close(pidfd);
     errno = error;
     return copy;
+}
+
+bool is_udp_socket(pid_t tid, int fd)
+{
+    char link[48], protocol[16] = "";
+    snprintf(link, sizeof link, "/proc/%d/fd/%d", tid, fd);
+    return getxattr(link, "system.sockprotoname", protocol, sizeof protocol) > 0 && !strncmp(protocol, "UDP", 3);
 }

@@ -34,7 +34,12 @@ static void reap(void)
     bool failed = false;
     pid_t pid;
     for (int status; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        if (!failed)
+        if (WIFSTOPPED(status)) {
+            finish_following(pid, status);
+            continue;
+        }
+        /* On a terminal, the status is the command's own, as a shell would have it. */
+        if (pid == child || (isolate && !failed))
             last_status = status;
         failed |= pid == child && status;
     }
@@ -136,6 +141,7 @@ int main(int count, char **arguments)
     sigset_t blocked = block_signals();
     fork_guarded(isolate);
     open_proc();
+    send_message(&(struct hello){HELLO, WIRE_VERSION, getpid()}, sizeof(struct hello), proc);
     int signals = signalfd(-1, &blocked, SFD_CLOEXEC);
     if (signals < 0)
         die("watch for signals");

@@ -10,7 +10,7 @@ enum message_type {
     /* To the shim. */
     LAUNCH = 1, TABLE, SYNC, ANSWER, SIGNAL,
     /* From the shim. */
-    STARTED = 101, FAILED, ASK, REPORTS, SYNCED, EXITED,
+    HELLO = 101, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED,
 };
 
 /* Followed by the groups, then the filter's instructions. A uid of -1 keeps the shim's user. */
@@ -24,22 +24,29 @@ enum entry_flags {
     ENTRY_GLOB = 2,    /* Matches only paths that fit the glob. */
     ENTRY_SPARES = 4,  /* Does not match spared paths. */
     ENTRY_SEND_FD = 8, /* The question carries a copy of the call's descriptor. */
+    ENTRY_UDP = 16,    /* Matches only calls on a UDP socket. */
+    ENTRY_WATCH = 32,  /* Serves no rule, and so also sees the shim's own exec. */
 };
+
+/* In the sixth argument of the calls that the shim's child makes before it is the service. */
+#define OWN_CALL 0x66626f782d6f776eULL
 
 /* Argument positions, or -1: a descriptor, a path, or a folder and a path inside it. */
 struct operand { int8_t fd, path; };
 struct entry { uint16_t nr, flags; struct operand operands[2]; int32_t error; uint32_t tag, glob; };
 
-struct answer { uint32_t type; int32_t error; uint64_t id; int64_t value; uint32_t proceed, pad; };
+/* `hide_vdso_from` is 0, or the thread whose exec is to leave it without a vDSO. */
+struct answer { uint32_t type; int32_t error; uint64_t id; int64_t value; uint32_t proceed, hide_vdso_from; };
 
-/* SIGNAL, EXITED (a wait status), and FAILED (an errno, followed by what was being tried). */
+/* SIGNAL, STARTED (the child's pid), EXITED (a wait status),
+ * and FAILED (an errno, followed by what was being tried). */
 struct number { uint32_t type; int32_t value; };
 
 /* Carries the shim's /proc, in which all the ids that it reports are valid. */
-struct started { uint32_t type, version, shim_pid, child_pid; };
+struct hello { uint32_t type, version, pid; };
 
 /* Followed by two NUL-ended paths. `unreadable` is the errno that hid a path or descriptor. */
-struct ask { uint32_t type, tid; uint64_t id, args[6]; uint32_t nr, unreadable; };
+struct ask { uint32_t type, tid; uint64_t id, ip, args[6]; uint32_t nr, unreadable; };
 
 /* REPORTS is a type, then any number of these, each followed by its path. */
 struct report { uint64_t time_ns; uint32_t tag, tid; uint16_t nr, path_length; } __attribute__((packed));

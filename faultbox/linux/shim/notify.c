@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/ptrace.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -66,7 +67,7 @@ static void ask(const struct seccomp_notif *call, const struct entry *entry, cha
         if (fd < 0 && errno != EBADF && errno != ESRCH)
             unreadable = errno;
     }
-    message.head = (struct ask){ASK, call->pid, call->id, {0}, entry->nr, unreadable};
+    message.head = (struct ask){ASK, call->pid, call->id, call->data.instruction_pointer, {0}, entry->nr, unreadable};
     memcpy(message.head.args, call->data.args, sizeof message.head.args);
     char *end = stpcpy(stpcpy(message.paths, paths[0]) + 1, paths[1]) + 1;
     flush_locked();
@@ -96,8 +97,9 @@ static void decide(const struct seccomp_notif *call)
     static char paths[2][PATH_ROOM];
     unsigned nr = call->data.nr;
     const struct entry *entry = NULL;
+    bool own = call->data.args[5] == OWN_CALL;
     if (nr < SYSCALL_LIMIT) {
-        counts.calls[nr]++;
+        counts.calls[nr] += !own;
         entry = first_entry[nr];
     }
     if (entry) {
@@ -107,6 +109,10 @@ static void decide(const struct seccomp_notif *call)
         for (; entry < end_of_entries && entry->nr == nr; entry++) {
             bool first = covers(entry, paths[0]);
             if (!first && !unreadable && !(*paths[1] && covers(entry, paths[1])))
+                continue;
+            if (own && !(entry->flags & ENTRY_WATCH))
+                continue;
+            if (entry->flags & ENTRY_UDP && !unreadable && !is_udp_socket(call->pid, call->data.args[0]))
                 continue;
             if (unreadable || entry->flags & ENTRY_ASK)
                 ask(call, entry, paths, unreadable);
@@ -185,7 +191,11 @@ bool set_table(const void *message, size_t length)
 
 void answer(const struct answer *message)
 {
+    bool following = message->hide_vdso_from && follow_exec(message->hide_vdso_from);
     respond(message->id, message->proceed, message->error, message->value);
+    /* An exec that fails must stop too, so that we can let go. */
+    if (following)
+        ptrace(PTRACE_INTERRUPT, message->hide_vdso_from, 0, 0);
 }
 
 /* Returns whether more reports may come. */

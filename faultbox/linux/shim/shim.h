@@ -24,6 +24,11 @@ extern int proc;
 void open_proc(void);
 int read_operand(const struct seccomp_notif *call, struct operand operand, char *path);
 int copy_descriptor(pid_t tid, int fd);
+bool is_udp_socket(pid_t tid, int fd);
+
+/* hide.c */
+bool follow_exec(pid_t tid);
+void finish_following(pid_t tid, int status);
 
 /* notify.c */
 void start_answering(int listener);

@@ -4,8 +4,12 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -20,11 +24,32 @@
  * memory. It shares our descriptors until exec, which makes the listener ours without a send. */
 static struct { atomic_bool filtered; int listener, error; const char *attempt; } *handover;
 
+/* No rule applies to these. */
+#define own_call(number, a, b, c) syscall(number, a, b, c, 0, 0, OWN_CALL)
+
 static _Noreturn void give_up(const char *attempt)
 {
     handover->error = errno;
     handover->attempt = attempt;
-    _exit(errno == ENOENT ? 127 : 126);
+    for (;;)
+        own_call(SYS_exit_group, errno == ENOENT ? 127 : 126, 0, 0);
+}
+
+static const char *find_program(const char *name)
+{
+    static char found[PATH_MAX];
+    if (strchr(name, '/'))
+        return name;
+    const char *folders = getenv("PATH") ?: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    for (const char *end = folders; *end; folders = end + 1) {
+        struct stat file;
+        end = strchrnul(folders, ':');
+        snprintf(found, sizeof found, "%.*s%s%s", (int)(end - folders), folders, end > folders ? "/" : "", name);
+        if (!stat(found, &file) && S_ISREG(file.st_mode) && file.st_mode & 0111)
+            return found;
+    }
+    errno = ENOENT;
+    give_up("find the program");
 }
 
 static int install(const struct sock_fprog *filter)
@@ -41,6 +66,7 @@ static _Noreturn void become(const struct launch *launch, char **command)
 {
     const gid_t *groups = (const void *)(launch + 1);
     struct sock_fprog filter = {launch->instructions, (void *)(groups + launch->groups)};
+    const char *program = find_program(command[0]);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -55,11 +81,11 @@ static _Noreturn void become(const struct launch *launch, char **command)
     }
     handover->filtered = true;
     if (launch->uid >= 0
-        && (syscall(SYS_setgroups, launch->groups, groups) || syscall(SYS_setgid, launch->gid)
-            || syscall(SYS_setuid, launch->uid)))
+        && (own_call(SYS_setgroups, launch->groups, groups, 0) || own_call(SYS_setgid, launch->gid, 0, 0)
+            || own_call(SYS_setuid, launch->uid, 0, 0)))
         give_up("change user");
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    execvp(command[0], command);
+    own_call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0);
+    own_call(SYS_execve, program, command, environ);
     give_up("execute the program");
 }
 
@@ -91,7 +117,7 @@ pid_t spawn(const struct launch *launch, size_t length, char **command, bool own
     while (!handover->filtered && !has_exited(child))
         nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 
-    send_message(&(struct started){STARTED, WIRE_VERSION, getpid(), child}, sizeof(struct started), proc);
+    send_message(&(struct number){STARTED, child}, sizeof(struct number), -1);
     if (handover->listener != NO_LISTENER)
         start_answering(handover->listener);
     return child;

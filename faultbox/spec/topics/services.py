@@ -1,8 +1,9 @@
 """service and interface."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from faultbox.model.errors import SpecError
 from faultbox.model.services import TEST_DRIVER, Interface, Program, Service
@@ -47,6 +48,7 @@ def _service(call: Call) -> Struct:
             service = replace(service, **{keyword: read(call, given, keyword)})
     if service.syscalls and not service.seccomp:
         raise SpecError("syscalls= has no effect with seccomp=False", "Remove one of them.")
+    service = _relocated(service, call.context.sources.inputs.relocate)
     _check_unique(service, call.context.services.values())
     call.context.services[name] = service
     return _service_struct(call, service)
@@ -67,6 +69,21 @@ def _source(call: Call, given: CallArguments) -> Program:
     if not binary:
         raise SpecError("service() needs a program to start", "Give its path after the name.")
     return Program(str(normalised(call.folder / binary)) if "/" in binary else binary)
+
+
+def _relocated(service: Service, relocate: Callable[[Path], Path]) -> Service:
+    """In a replay, absolute paths into the original folder lead to the bundle's copies."""
+
+    def moved(text: str) -> str:
+        flag, path = text[: text.find("=/") + 1], text[text.find("=/") + 1 :]
+        if not path.startswith("/") or (now := relocate(Path(path))) == Path(path):
+            return text
+        return f"{flag}{now}"
+
+    source = Program(moved(service.source.binary))
+    return replace(
+        service, source=source, args=tuple(map(moved, service.args)), cwd=moved(service.cwd)
+    )
 
 
 def _attached(service: str, value: object) -> Interface:

@@ -1,0 +1,67 @@
+"""Redis's throughput while it is watched for leaks, against running alone."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from kit import Goal, await_port, compare, free_port, serving
+
+REQUESTS = 100_000
+SPEC = """
+determinism(level = "L1", allow = ["clock"])
+redis = service("redis", "redis-server", interface("main", "redis", {port}),
+                args = ["--port", "{port}", "--save", ""])
+
+def test_watched():
+    print("ready")
+    for _ in range(50):
+        sleep("500ms")
+        if redis.get(key = "done").data["value"]:
+            break
+    assert_eventually(type = "unmediated_io", category = "clock", why = "allowed")
+"""
+
+
+def requests_a_second(port: int) -> float:
+    command = ["redis-benchmark", "-p", str(port), "-n", str(REQUESTS), "-t", "set", "--csv"]
+    table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return float(table.splitlines()[-1].split(",")[1].strip('"'))
+
+
+def native(folder: Path) -> float:
+    port = free_port()
+    with serving(["redis-server", "--port", port, "--save", ""], port, folder):
+        return requests_a_second(port)
+
+
+def watched(folder: Path) -> float:
+    port = free_port()
+    (folder / "faultbox.star").write_text(SPEC.format(port=port))
+    command = [sys.executable, "-m", "faultbox", "test", "--no-bundle"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as faultbox:
+        assert faultbox.stderr
+        for line in faultbox.stderr:
+            if line.startswith("note:"):
+                print(line, end="")
+            if "ready" in line:
+                break
+        await_port(port)
+        rate = requests_a_second(port)
+        subprocess.run(["redis-cli", "-p", str(port), "set", "done", "1"], capture_output=True)
+        said = faultbox.stderr.read()
+    if faultbox.returncode:
+        sys.exit(said)
+    return rate
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        cases = {"native": partial(native, folder), "watched at L1": partial(watched, folder)}
+        compare(cases, "requests/s", [Goal("watched at L1", "native", at_least=0.85)])
+
+
+if __name__ == "__main__":
+    main()

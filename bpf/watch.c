@@ -1,0 +1,317 @@
+/* Reports a service's use of wall clocks, entropy, the network and files. It changes nothing.
+ * The loader defines each NR_*, and ebpf/records.py mirrors the records. */
+#include "kernel.h"
+#include "scope.h"
+#include "sites.h"
+
+#define WALL_CLOCKS 0x921
+#define MONOTONIC_CLOCKS 0x2d2
+#define OPEN_TO_CHANGE 01103 /* O_WRONLY, O_RDWR, O_CREAT, O_TRUNC */
+#define SEND_FASTOPEN 0x20000000
+#define DEVICE_RANDOM (1 << 20 | 8)
+#define DEVICE_URANDOM (1 << 20 | 9)
+#define DNS_PORT 0x3500 /* in network order */
+#define BATCH 8
+
+enum kind { CLOCK, ENTROPY, CONNECTION, DATAGRAM, FILE_CHANGE };
+
+struct address { u16 family, port; u32 ipv4; u64 ipv6[2]; };
+
+/* `key` is the record's entry in `counts`, or 0 when each call has a record of its own. */
+struct head { u64 key; u32 service, phase, kind, nr, process, thread; u64 values[4]; };
+struct record { struct head head; struct site site; };
+struct query_record { struct record record; char payload[NAME_BYTES + 32]; };
+struct file_record { struct record record; char name[1024], folder[FOLDER_BYTES + NAME_BYTES]; };
+
+BPF_RINGBUF_OUTPUT(records, RING_PAGES);
+
+struct call { pointer task; u32 service, nr; struct registers registers; };
+
+static __always_inline u32 phase_of(u32 service)
+{
+    u32 *phase = phases.lookup(&service);
+    return phase ? *phase : 0;
+}
+
+static __always_inline void *begin_record(const struct call *call, enum kind kind, u64 size)
+{
+    struct record *record = records.ringbuf_reserve(size);
+    if (!record) {
+        count(call->service, LOST);
+        return 0;
+    }
+    __builtin_memset(record, 0, sizeof *record);
+    record->head.service = call->service;
+    record->head.phase = phase_of(call->service);
+    record->head.kind = kind;
+    record->head.nr = call->nr;
+    record->head.process = process_of(call->task).pid;
+    record->head.thread = identity_of(call->task).pid;
+    return record;
+}
+
+/* Reports the first call of its sort from a site, and counts the rest. The first three of the four
+ * values tell one sort from another. `scratch` has room for SCANNED words. */
+static __always_inline void report_once(const struct call *call, enum kind kind, const u64 *values, u64 *scratch)
+{
+    u32 phase = phase_of(call->service);
+    u64 key = mix(mix(read_site(call->task, &call->registers, scratch, 0), call->service), call->nr << 8 | phase);
+    key = mix(mix(mix(key, values[0]), values[1]), values[2]) | 1ULL << 63;
+
+    u64 one = 1, *seen = counts.lookup(&key);
+    int counted = !seen && !counts.insert(&key, &one);
+    if (!counted && (seen || (seen = counts.lookup(&key)))) {
+        __sync_fetch_and_add(seen, 1);
+        return;
+    }
+    struct record *record = begin_record(call, kind, sizeof *record);
+    if (!record) {
+        counts.delete(&key);
+        return;
+    }
+    record->head.key = counted ? key : 0;
+    record->head.phase = phase;
+    __builtin_memcpy(record->head.values, values, sizeof record->head.values);
+    record->site.ip = call->registers.ip;
+    read_site(call->task, &call->registers, record->site.scanned, record->site.chained);
+    records.ringbuf_submit(record, 0);
+}
+
+static __always_inline int read_address(pointer from, struct address *address)
+{
+    __builtin_memset(address, 0, sizeof *address);
+    if (bpf_probe_read_user(address, 8, (void *)from))
+        return -1;
+    if (address->family != FAMILY_INET6)
+        return 0;
+    address->ipv4 = 0;
+    return bpf_probe_read_user(address->ipv6, sizeof address->ipv6, (void *)(from + 8));
+}
+
+static __always_inline void read_peer(pointer sock, struct address *address)
+{
+    __builtin_memset(address, 0, sizeof *address);
+    address->family = FIELD(u16, sock, OFFSET_sock_common_skc_family);
+    address->port = FIELD(u16, sock, OFFSET_sock_common_skc_dport);
+    if (address->family == FAMILY_INET)
+        address->ipv4 = FIELD(u32, sock, OFFSET_sock_common_skc_daddr);
+    else
+        bpf_probe_read_kernel(address->ipv6, sizeof address->ipv6, (void *)(sock + OFFSET_sock_common_skc_v6_daddr));
+}
+
+static __always_inline u64 user_word(pointer address)
+{
+    u64 word = 0;
+    bpf_probe_read_user(&word, sizeof word, (void *)address);
+    return word;
+}
+
+static __always_inline int is_message_call(u32 nr) { return nr == NR_sendmsg || nr == NR_sendmmsg; }
+
+/* The address that a connect or a send names; `message` picks one of sendmmsg's. */
+static __always_inline pointer named_address(const struct call *call, u64 message)
+{
+    const u64 *args = call->registers.args;
+    if (is_message_call(call->nr))
+        return user_word(args[1] + 64 * message);
+    return call->nr == NR_connect ? args[1] : call->nr == NR_sendto ? args[4] : 0;
+}
+
+static __always_inline void report_datagram(const struct call *call, pointer sock, u64 message)
+{
+    struct address address;
+    pointer named = named_address(call, message), data = call->registers.args[1];
+    u64 length = call->registers.args[2];
+    if (!named || read_address(named, &address))
+        read_peer(sock, &address);
+    struct query_record *query = begin_record(call, DATAGRAM, sizeof *query);
+    if (!query)
+        return;
+    if (is_message_call(call->nr))
+        data = user_word(data + 64 * message + 16);
+    if (is_message_call(call->nr) || call->nr == NR_writev) {
+        length = user_word(data + 8);
+        data = user_word(data);
+    }
+    __builtin_memcpy(query->record.head.values, &address, sizeof address);
+    query->record.head.values[3] = FIELD(u16, sock, OFFSET_sock_common_skc_num);
+    __builtin_memset(query->payload, 0, sizeof query->payload);
+    if (length > sizeof query->payload)
+        length = sizeof query->payload;
+    if (address.port == DNS_PORT)
+        bpf_probe_read_user(query->payload, length, (void *)data);
+    records.ringbuf_submit(query, 0);
+}
+
+static __always_inline void report_file(const struct call *call, int folder, pointer name)
+{
+    struct file_record *file = begin_record(call, FILE_CHANGE, sizeof *file);
+    if (!file)
+        return;
+    long length = 0;
+    if (bpf_probe_read_user_str(file->name, sizeof file->name, (void *)name) < 0) {
+        length = -1;
+    } else if (file->name[0] != '/') {
+        pointer path = folder == AT_CWD ? POINTER(call->task, OFFSET_task_struct_fs) + OFFSET_fs_struct_pwd
+                                        : file_of(call->task, folder) + OFFSET_file_f_path;
+        length = read_folder(call->task, path, file->folder, (u32 *)&file->record.head.values[1]);
+    }
+    file->record.head.values[0] = length;
+    records.ringbuf_submit(file, 0);
+}
+
+/* Which of a call's arguments name the files that it changes. */
+enum shape { NO_FILE, FIRST, SECOND, BOTH, AT_FIRST, AT_SECOND, AT_THIRD, AT_BOTH };
+
+static __always_inline enum shape shape_of(u32 nr)
+{
+    switch (nr) {
+    case NR_open: case NR_creat: case NR_truncate: case NR_unlink: case NR_rmdir: case NR_mkdir: case NR_mknod:
+        return FIRST;
+    case NR_link: case NR_symlink:
+        return SECOND;
+    case NR_rename:
+        return BOTH;
+    case NR_openat: case NR_openat2: case NR_unlinkat: case NR_mkdirat: case NR_mknodat:
+        return AT_FIRST;
+    case NR_symlinkat:
+        return AT_SECOND;
+    case NR_linkat:
+        return AT_THIRD;
+    case NR_renameat: case NR_renameat2:
+        return AT_BOTH;
+    }
+    return NO_FILE;
+}
+
+enum job { IGNORE, READ_CLOCK, DRAW, READ, CONNECT, SEND, CHANGE_FILE };
+
+static __always_inline enum job job_of(u32 nr)
+{
+    switch (nr) {
+    case NR_clock_gettime: case NR_gettimeofday: case NR_time:
+        return READ_CLOCK;
+    case NR_getrandom:
+        return DRAW;
+    case NR_read: case NR_readv: case NR_pread64: case NR_preadv: case NR_preadv2:
+        return READ;
+    case NR_connect:
+        return CONNECT;
+    case NR_write: case NR_writev: case NR_sendto: case NR_sendmsg: case NR_sendmmsg:
+        return SEND;
+    }
+    return shape_of(nr) ? CHANGE_FILE : IGNORE;
+}
+
+static __always_inline int opens_connection(const struct call *call)
+{
+    const u64 *args = call->registers.args;
+    if (call->nr == NR_write || call->nr == NR_writev)
+        return 0;
+    if (call->nr != NR_connect && !(args[call->nr == NR_sendmsg ? 2 : 3] & SEND_FASTOPEN))
+        return 0;
+    return ip_socket_of(call->task, args[0], TYPE_STREAM) != 0;
+}
+
+/* What needs the caller's memory waits for the call's end: we cannot page it in, but the call does. */
+int on_sys_enter(struct bpf_raw_tracepoint_args *context)
+{
+    struct call call = {bpf_get_current_task(), 0, context->args[1]};
+    enum job job = job_of(call.nr);
+    struct member *member = job ? member_of(call.task) : 0;
+    if (!member)
+        return 0;
+    call.service = member->service;
+    u64 scratch[REGISTER_COUNT];
+    read_registers(context->args[0], &call.registers, scratch);
+
+    const u64 *args = call.registers.args;
+    u64 values[4] = {0};
+    enum kind kind = ENTROPY;
+    if (job == READ_CLOCK) {
+        u32 clock = call.nr == NR_clock_gettime ? args[0] : 0;
+        if (clock < 12 && MONOTONIC_CLOCKS >> clock & 1)
+            count(call.service, MONOTONIC);
+        if (clock >= 12 || !(WALL_CLOCKS >> clock & 1))
+            return 0;
+        kind = CLOCK;
+        values[0] = args[3] == FROM_VDSO;
+    } else if (job == DRAW) {
+        values[1] = args[1] == 8 && args[2] == 1;
+        values[3] = args[0];
+    } else if (job == READ) {
+        pointer inode = inode_of(file_of(call.task, args[0]), MODE_CHARACTER);
+        values[0] = inode ? FIELD(u32, inode, OFFSET_inode_i_rdev) : 0;
+        if (values[0] != DEVICE_RANDOM && values[0] != DEVICE_URANDOM)
+            return 0;
+    } else if (job == CHANGE_FILE) {
+        if ((call.nr != NR_open && call.nr != NR_openat) || (call.nr == NR_open ? args[1] : args[2]) & OPEN_TO_CHANGE)
+            member->unfinished = call.nr + 1;
+        return 0;
+    } else if (!opens_connection(&call)) {
+        if (job == SEND && ip_socket_of(call.task, args[0], TYPE_DATAGRAM))
+            member->unfinished = call.nr + 1;
+        return 0;
+    } else if (read_address(named_address(&call, 0), (struct address *)values)) {
+        member->unfinished = call.nr + 1;
+        return 0;
+    } else {
+        kind = CONNECTION;
+    }
+    report_once(&call, kind, values, scratch);
+    return 0;
+}
+
+static __always_inline void finish_file_change(const struct call *call)
+{
+    const u64 *args = call->registers.args;
+    enum shape shape = shape_of(call->nr);
+    if (call->nr == NR_openat2 && !(user_word(args[2]) & OPEN_TO_CHANGE))
+        return;
+    int folder = shape <= BOTH ? AT_CWD : shape == AT_SECOND ? args[1] : shape == AT_THIRD ? args[2] : args[0];
+    pointer name = shape == FIRST || shape == BOTH ? args[0] : shape == AT_SECOND ? args[2] : shape == AT_THIRD ? args[3] : args[1];
+    report_file(call, folder, name);
+    if (shape == BOTH || shape == AT_BOTH)
+        report_file(call, shape == BOTH ? AT_CWD : args[2], shape == BOTH ? args[1] : args[3]);
+}
+
+int on_sys_exit(struct bpf_raw_tracepoint_args *context)
+{
+    struct call call = {bpf_get_current_task()};
+    pointer task = call.task;
+    struct member *member = members.lookup(&task);
+    if (!member || !member->unfinished)
+        return 0;
+    call.service = member->service;
+    call.nr = member->unfinished - 1;
+    member->unfinished = 0;
+    u64 words[REGISTER_COUNT];
+    read_registers(context->args[0], &call.registers, words);
+
+    long result = context->args[1];
+    if (shape_of(call.nr)) {
+        if (result >= 0)
+            finish_file_change(&call);
+        return 0;
+    }
+    pointer sock = ip_socket_of(call.task, call.registers.args[0], TYPE_DATAGRAM);
+    if (sock) {
+        report_datagram(&call, sock, 0);
+        if (call.nr != NR_sendmmsg)
+            return 0;
+#pragma nounroll
+        for (long message = 1; message < BATCH && message < result; message++)
+            report_datagram(&call, sock, message);
+        if (result > BATCH && named_address(&call, BATCH))
+            count(call.service, LOST);
+        return 0;
+    }
+    struct record *record = begin_record(&call, CONNECTION, sizeof *record);
+    if (record) {
+        struct address address;
+        read_address(named_address(&call, 0), &address);
+        __builtin_memcpy(record->head.values, &address, sizeof address);
+        records.ringbuf_submit(record, 0);
+    }
+    return 0;
+}

@@ -1,0 +1,1 @@
+"""One detector for each category of leak: observations in, findings out."""

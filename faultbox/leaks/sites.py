@@ -1,0 +1,42 @@
+"""Which frame of a stack is the one to name."""
+
+import re
+from collections.abc import Sequence
+
+from faultbox.model.observations import Frame
+from faultbox.model.syscall_names import SYSCALL_NAMES
+
+_SYSTEM_MODULE = re.compile(
+    r"\[vdso\]|(libc|libpthread|librt|ld|ld-linux|ld-musl|libc\.musl)[-.].*"
+)
+# In a static program, libc's wrappers can be told only by their names.
+_WRAPPER = re.compile(r"_*(?:libc_|GI_+)*(\w+?)(?:64|_nocancel)?")
+_OTHER_WRAPPERS = ("syscall", "getentropy", "send", "pread", "syscall_cancel", "timespec_get")
+
+
+def site_of(frames: Sequence[Frame]) -> str:
+    """The innermost function that is the program's own, or else its library or program."""
+    outside_system = [frame for frame in frames if not _is_system(frame)]
+    own = [frame for frame in outside_system if not frame.in_go_library]
+    return _name((own or outside_system or frames)[0]) if frames else ""
+
+
+def go_callers(frames: Sequence[Frame]) -> list[Frame]:
+    return [frame for frame in frames if frame.is_go]
+
+
+def go_package(frame: Frame) -> str:
+    folder, slash, rest = frame.function.partition("[")[0].rpartition("/")
+    return folder + slash + rest.partition(".")[0]
+
+
+def _name(frame: Frame) -> str:
+    if frame.is_go or not frame.function:
+        return frame.function or frame.module
+    return f"{frame.function} ({frame.module})"
+
+
+def _is_system(frame: Frame) -> bool:
+    wrapper = _WRAPPER.fullmatch(frame.function)
+    wraps = bool(wrapper and (wrapper[1] in SYSCALL_NAMES or wrapper[1] in _OTHER_WRAPPERS))
+    return wraps or bool(_SYSTEM_MODULE.fullmatch(frame.module))

@@ -1,0 +1,1 @@
+"""Compiles the programs of bpf/ with bcc, caches the result, and loads it."""

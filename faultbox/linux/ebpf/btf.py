@@ -1,0 +1,66 @@
+"""Finds struct members in the kernel's own description of its types."""
+
+import struct
+from typing import NamedTuple
+
+_STRUCT, _UNION = 4, 5
+_QUALIFIERS = (8, 9, 10, 11, 18)
+# The bytes that follow a type's head, by kind: a fixed part, and a part for each item.
+_TRAILERS = {
+    1: (4, 0),
+    3: (12, 0),
+    4: (0, 12),
+    5: (0, 12),
+    6: (0, 8),
+    13: (0, 8),
+    14: (4, 0),
+    15: (0, 12),
+    17: (4, 0),
+    19: (0, 12),
+}
+_THREE_WORDS = struct.Struct("=III")
+
+
+class _Type(NamedTuple):
+    kind: int
+    items: int
+    target: int
+    trailer: int
+
+
+class KernelTypes:
+    def __init__(self, btf: bytes) -> None:
+        head, types_at, types_size, strings_at = struct.unpack_from("=4xIIII", btf)
+        self._btf = btf
+        self._strings = head + strings_at
+        self._types = [_Type(0, 0, 0, 0)]
+        self._structs: dict[str, int] = {}
+        position = head + types_at
+        while position < head + types_at + types_size:
+            name, info, target = _THREE_WORDS.unpack_from(btf, position)
+            found = _Type(info >> 24 & 0x1F, info & 0xFFFF, target, position + 12)
+            if found.kind == _STRUCT:
+                self._structs.setdefault(self._text(name), len(self._types))
+            self._types.append(found)
+            fixed, each = _TRAILERS.get(found.kind, (0, 0))
+            position = found.trailer + fixed + each * found.items
+
+    def offset(self, struct_name: str, member: str) -> int | None:
+        """In bytes. Looks inside anonymous structs and unions."""
+        return self._offset_in(self._structs.get(struct_name, 0), member)
+
+    def _offset_in(self, number: int, member: str) -> int | None:
+        while (container := self._types[number]).kind in _QUALIFIERS:
+            number = container.target
+        for index in range(container.items if container.kind in (_STRUCT, _UNION) else 0):
+            name, inner, bits = _THREE_WORDS.unpack_from(self._btf, container.trailer + 12 * index)
+            start: int = (bits & 0xFFFFFF) // 8
+            if name and self._text(name) == member:
+                return start
+            if not name and (within := self._offset_in(inner, member)) is not None:
+                return start + within
+        return None
+
+    def _text(self, offset: int) -> str:
+        start = self._strings + offset
+        return self._btf[start : self._btf.index(0, start)].decode()

@@ -1,0 +1,138 @@
+"""The loaded programs, shared by all the services of a run."""
+
+import contextlib
+import itertools
+import os
+import select
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from faultbox.linux import capabilities
+from faultbox.linux.ebpf import kernel
+from faultbox.linux.ebpf.bytecode import UnavailableError, bytecode
+from faultbox.linux.ebpf.records import Record
+
+RING_PAGES = 1024
+_LOST, _MONOTONIC = 0, 1
+
+
+class ProcessIdentity(NamedTuple):
+    """The inode of a process's own PID namespace, and its id there."""
+
+    namespace: int
+    pid: int
+
+
+class Totals(NamedTuple):
+    lost: int
+    monotonic_reads: int
+
+
+@dataclass
+class _Subscriber:
+    deliver: Callable[[Record], None]
+    roots: list[int]
+    adopts: bool
+    skipped_before: int
+    undelivered: int = 0
+
+
+class Probe:
+    def __init__(self, vdso_mark: int) -> None:
+        """Raises UnavailableError."""
+        if not capabilities.has("CAP_SYS_ADMIN") and not (
+            capabilities.has("CAP_BPF") and capabilities.has("CAP_PERFMON")
+        ):
+            raise UnavailableError("it needs root, or CAP_BPF and CAP_PERFMON")
+        code = bytecode({"FROM_VDSO": vdso_mark, "RING_PAGES": RING_PAGES})
+        self._lock = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._subscribers: dict[int, _Subscriber] = {}
+        with contextlib.ExitStack() as resources:
+
+            def owned(descriptor: int) -> int:
+                resources.callback(os.close, descriptor)
+                return descriptor
+
+            try:
+                self._maps = {}
+                for name, shape in code.maps.items():
+                    self._maps[name] = kernel.Map(shape)
+                    owned(self._maps[name].descriptor)
+                self._programs = []
+                for tracepoint, instructions in code.programs.items():
+                    self._programs.append(owned(kernel.load_program(instructions, self._maps)))
+                    owned(kernel.attach(tracepoint, self._programs[-1]))
+                ring = kernel.Ring(self._maps["records"])
+            except OSError as error:
+                raise UnavailableError(f"the kernel refused it: {error.strerror}") from error
+            self._ring = resources.enter_context(contextlib.closing(ring))
+            self._stop = owned(os.eventfd(0))
+            self._resources = resources.pop_all()
+        self._reader = threading.Thread(target=self._read, name="ebpf", daemon=True)
+        self._reader.start()
+
+    def close(self) -> None:
+        os.eventfd_write(self._stop, 1)
+        self._reader.join()
+        self._resources.close()
+
+    def subscribe(
+        self, roots: Iterable[ProcessIdentity], adopt: bool, deliver: Callable[[Record], None]
+    ) -> int:
+        """Watches all that `roots` fork from now on; with `adopt`, the roots themselves too."""
+        keys = [root.namespace | root.pid << 32 for root in roots]
+        with self._lock:
+            service = next(self._numbers)
+            self._subscribers[service] = _Subscriber(deliver, keys, adopt, self._skipped_runs())
+            for counter in (_LOST, _MONOTONIC):
+                self._maps["counts"].set(service << 1 | counter, 0)
+            self.set_phase(service, 0)
+            for key in keys:
+                self._maps["roots"].set(key, service | adopt << 32)
+            self._update_adopting()
+        return service
+
+    def set_phase(self, service: int, phase: int) -> None:
+        self._maps["phases"].set(service, phase)
+
+    def unsubscribe(self, service: int) -> Totals:
+        with self._lock:
+            for key in self._subscribers[service].roots:
+                self._maps["roots"].pop(key)
+            self._maps["phases"].pop(service)
+            self.drain()
+            subscriber = self._subscribers.pop(service)
+            self._update_adopting()
+        lost = self.take_count(service << 1 | _LOST) + subscriber.undelivered
+        lost += self._skipped_runs() - subscriber.skipped_before
+        return Totals(lost, self.take_count(service << 1 | _MONOTONIC))
+
+    def take_count(self, key: int) -> int:
+        """How many calls a record stands for."""
+        return self._maps["counts"].pop(key)
+
+    def drain(self) -> None:
+        with self._lock:
+            for record in map(Record.parse, self._ring.take()):
+                if subscriber := self._subscribers.get(record.service):
+                    try:
+                        subscriber.deliver(record)
+                    except Exception:
+                        # Whatever went wrong, the test must learn that it missed something.
+                        subscriber.undelivered += 1
+
+    def _skipped_runs(self) -> int:
+        return sum(map(kernel.skipped_runs, self._programs))
+
+    def _update_adopting(self) -> None:
+        self._maps["adopting"].set(0, sum(each.adopts for each in self._subscribers.values()))
+
+    def _read(self) -> None:
+        sources = select.poll()
+        sources.register(self._stop, select.POLLIN)
+        sources.register(self._maps["records"].descriptor, select.POLLIN)
+        while self._stop not in dict(sources.poll()):
+            self.drain()

@@ -1,0 +1,103 @@
+"""Observations from the eBPF programs."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from faultbox.linux import sockets, syscalls
+from faultbox.linux.carrier import Question
+from faultbox.linux.ebpf.probe import Probe, ProcessIdentity
+from faultbox.linux.ebpf.records import Kind, Record
+from faultbox.linux.procfs import ProcFS
+from faultbox.linux.symbols import AddressSpace
+from faultbox.linux.watch import stacks
+from faultbox.linux.watch.feed import Feed
+from faultbox.model.addresses import Transport
+from faultbox.model.observations import (
+    Activity,
+    ClockRead,
+    EntropyDraw,
+    FileChange,
+    Observation,
+    Phase,
+    Traffic,
+    Witness,
+)
+
+_DEVICES = {1 << 20 | 8: "/dev/random", 1 << 20 | 9: "/dev/urandom"}
+
+
+def identity_of(proc: ProcFS, pid: int) -> ProcessIdentity:
+    namespace = os.stat(proc.path(f"{pid}/ns/pid")).st_ino
+    return ProcessIdentity(namespace, int(proc.status(pid, "NSpid")[-1]))
+
+
+class EbpfFeed(Feed):
+    def __init__(
+        self, proc: ProcFS, witness: Witness, probe: Probe, roots: Iterable[int], adopt: bool
+    ) -> None:
+        super().__init__(proc, witness)
+        self._probe = probe
+        self._folded: dict[int, Observation] = {}
+        self._last_space: AddressSpace | None = None
+        identities = [identity_of(proc, pid) for pid in roots]
+        self._number = probe.subscribe(identities, adopt, self._deliver)
+
+    def enter(self, phase: Phase) -> None:
+        super().enter(phase)
+        self._probe.set_phase(self._number, phase)
+
+    def before(self, question: Question) -> None:
+        pass
+
+    def settle(self) -> None:
+        self._probe.drain()
+
+    def close(self) -> None:
+        lost, monotonic_reads = self._probe.unsubscribe(self._number)
+        self.witness.saw_monotonic_reads(monotonic_reads)
+        for key, observation in self._folded.items():
+            if (repeats := self._probe.take_count(key) - 1) > 0:
+                self.witness.saw(observation, repeats)
+        if lost:
+            self.witness.missed("eBPF lost events, which came faster than they were read")
+
+    def _deliver(self, record: Record) -> None:
+        phase, (instruction, *stack) = Phase(record.phase), record.site
+        wanted = instruction and (phase is Phase.TESTING or record.kind == Kind.CONNECTION)
+        space = self._address_space(record) if wanted else None
+        if not (activity := self._activity(record, space)):
+            return
+        scanned, chained = stack[: stacks.SCANNED], stack[stacks.SCANNED :]
+        frames = stacks.name_frames(space, instruction, scanned, chained) if space else ()
+        syscall = syscalls.names()[record.nr]
+        observation = Observation(activity, syscall, record.thread, phase, frames)
+        if record.key:
+            self._folded[record.key] = observation
+        self.witness.saw(observation)
+
+    def _address_space(self, record: Record) -> AddressSpace | None:
+        """A process that has just been killed most likely shared its code with the last one."""
+        for pid in (record.process, record.thread):
+            with contextlib.suppress(OSError):
+                self._last_space = AddressSpace(self.proc, pid)
+                break
+        return self._last_space
+
+    def _activity(self, record: Record, space: AddressSpace | None) -> Activity | None:
+        first, second, _, last = record.values
+        match record.kind:
+            case Kind.CLOCK:
+                return ClockRead(through_vdso=bool(first))
+            case Kind.ENTROPY:
+                by_allocator = bool(second) and stacks.is_allocator_key(space, record.site[0], last)
+                return EntropyDraw(_DEVICES.get(first, ""), by_allocator)
+            case Kind.FILE_CHANGE:
+                if (path := record.path) is not None:
+                    return FileChange(os.fsdecode(path))
+                self.witness.missed("a file's path was too deep to follow")
+                return None
+        transport: Transport = "udp" if record.kind == Kind.DATAGRAM else "tcp"
+        destination = sockets.parse_sockaddr(transport, record.raw_values)
+        source_port = last if transport == "udp" else 0
+        return Traffic(destination, source_port, record.rest) if destination else None

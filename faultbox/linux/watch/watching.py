@@ -1,0 +1,64 @@
+"""Picks, once for a run, the best way of watching that this machine allows."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+from faultbox.linux.ebpf.bytecode import UnavailableError
+from faultbox.linux.ebpf.probe import Probe
+from faultbox.linux.procfs import ProcFS
+from faultbox.linux.watch import vdso
+from faultbox.linux.watch.ebpf_feed import EbpfFeed
+from faultbox.linux.watch.feed import Feed
+from faultbox.linux.watch.seccomp_feed import SeccompFeed
+from faultbox.linux.watch.watch import VdsoMethod, Watch
+from faultbox.model.errors import UsageError
+from faultbox.model.observations import Witness
+
+
+class Watching:
+    def __init__(self) -> None:
+        # Why the better method is not in use; empty when it is.
+        self.no_ebpf = _override("FAULTBOX_WATCH", "seccomp")
+        self.no_patch = _override("FAULTBOX_VDSO", "hide")
+        self._probe: Probe | None = None
+        try:
+            self._probe = None if self.no_ebpf else Probe(vdso.MARK)
+        except UnavailableError as error:
+            self.no_ebpf = str(error)
+        try:
+            if not self.no_patch:
+                vdso.layout()
+        except vdso.UnpatchableError as error:
+            self.no_patch = str(error)
+
+    @cached_property
+    def vdso_method(self) -> VdsoMethod:
+        return "hidden" if self.no_patch else "patched"
+
+    def close(self) -> None:
+        if self._probe:
+            self._probe.close()
+
+    def launched(self, proc: ProcFS, shim: int, witness: Witness, filtered: bool) -> Watch | None:
+        """Watches what a shim is about to start; None if there is no way to."""
+        feed = self._ebpf_feed(proc, witness, [shim], adopt=False)
+        if not filtered:
+            unseen = "clock reads through the vDSO go" if feed else "without eBPF, every leak goes"
+            witness.missed(f"it has seccomp=False, so {unseen} unseen")
+        elif not feed:
+            feed = SeccompFeed(proc, witness)
+        method = self.vdso_method if filtered else None
+        return Watch(feed, method, lambda: proc.descendants(shim)) if feed else None
+
+    def _ebpf_feed(
+        self, proc: ProcFS, witness: Witness, roots: Sequence[int], adopt: bool
+    ) -> Feed | None:
+        return EbpfFeed(proc, witness, self._probe, roots, adopt) if self._probe else None
+
+
+def _override(variable: str, value: str) -> str:
+    given = os.environ.get(variable, "")
+    if given not in ("", value):
+        raise UsageError(f'{variable} is "{given}"', f'Set it to "{value}", or unset it.')
+    return f"{variable} is {value}" if given else ""

@@ -1,0 +1,84 @@
+"""Leak detection over a run: the contract in force, and each test's ledgers."""
+
+from dataclasses import replace
+from typing import Any
+
+from faultbox.leaks.detector import Scope
+from faultbox.leaks.judgement import Judgement
+from faultbox.leaks.ledger import DETECTORS, Ledger
+from faultbox.linux.watch.watching import Watching
+from faultbox.model.addresses import AddressBook
+from faultbox.model.determinism import Contract, Telemetry
+from faultbox.model.observations import Territory, Witness
+from faultbox.model.places import Places
+from faultbox.model.results import RunOptions
+from faultbox.model.services import Service
+from faultbox.model.suite import Suite
+from faultbox.trace.log import EventLog
+
+
+class Detection:
+    def __init__(self, suite: Suite, options: RunOptions) -> None:
+        self.suite = suite
+        self.contract = _in_force(suite.contract, options)
+        self.watching = Watching() if self.contract.level == "L1" and suite.services else None
+        self.gaps: dict[str, None] = {}
+
+    def close(self) -> None:
+        if self.watching:
+            self.watching.close()
+
+    def notices(self) -> list[str]:
+        watching, notices = self.watching, []
+        if watching and watching.no_ebpf:
+            notices.append(f"leaks are watched through seccomp, not eBPF: {watching.no_ebpf}")
+        if watching and watching.no_patch:
+            notices.append(f"hiding the vDSO instead of patching it: {watching.no_patch}")
+        return notices
+
+    def describe(self) -> dict[str, Any]:
+        """For env.json."""
+        if not (watching := self.watching):
+            return {"detectors": []}
+        return {
+            "detectors": [category.value for category in DETECTORS],
+            "fed_by": "seccomp" if watching.no_ebpf else "ebpf",
+            "vdso": watching.vdso_method,
+            "notices": self.notices(),
+            "gaps": list(self.gaps),
+        }
+
+
+class Leaks:
+    """Those of one test."""
+
+    def __init__(self, detection: Detection, addresses: AddressBook, events: EventLog) -> None:
+        self._detection = detection
+        self._addresses = addresses
+        self._events = events
+        self._ledgers: list[Ledger] = []
+
+    def witness_for(self, service: Service, places: Places, territory: Territory) -> Witness:
+        detection = self._detection
+        hidden = bool(detection.watching and detection.watching.no_patch)
+        names = frozenset(detection.suite.services)
+        scope = Scope(service, names, self._addresses, places, territory, hidden)
+        self._ledgers.append(Ledger(scope, frozenset(detection.contract.allow), self._events))
+        return self._ledgers[-1]
+
+    def telemetry(self) -> dict[str, Telemetry]:
+        return {ledger.service: ledger.telemetry for ledger in self._ledgers}
+
+    def judge(self) -> Judgement:
+        """Once the services have stopped."""
+        for ledger in self._ledgers:
+            self._detection.gaps.update({f"{ledger.service}: {gap}": None for gap in ledger.gaps})
+        return Judgement(self._detection.contract, self._ledgers, frozenset())
+
+
+def _in_force(contract: Contract, options: RunOptions) -> Contract:
+    contract = replace(contract, allow=(*contract.allow, *options.allow))
+    if options.strict_determinism is None:
+        return contract
+    strict = options.strict_determinism
+    return replace(contract, strict=strict, declared=contract.declared or strict)
