@@ -11,7 +11,7 @@
 #define DEVICE_RANDOM (1 << 20 | 8)
 #define DEVICE_URANDOM (1 << 20 | 9)
 #define DNS_PORT 0x3500 /* in network order */
-#define BATCH 8
+#define BATCH 64 /* The verifier walks every turn of the loop. */
 
 enum kind { CLOCK, ENTROPY, CONNECTION, DATAGRAM, FILE_CHANGE };
 
@@ -302,7 +302,9 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context)
 #pragma nounroll
         for (long message = 1; message < BATCH && message < result; message++)
             report_datagram(&call, sock, message);
-        if (result > BATCH && named_address(&call, BATCH))
+        /* The rest are like the first only if they go to the socket's peer, and are no queries. */
+        if (result > BATCH && (named_address(&call, 0) || named_address(&call, BATCH) || named_address(&call, result - 1)
+                               || FIELD(u16, sock, OFFSET_sock_common_skc_dport) == DNS_PORT))
             count(call.service, LOST);
         return 0;
     }

@@ -5,6 +5,7 @@ import itertools
 import os
 import select
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from faultbox.linux.ebpf import kernel
 from faultbox.linux.ebpf.bytecode import UnavailableError, bytecode
 from faultbox.linux.ebpf.records import Record
 
-RING_PAGES = 1024
+RING_PAGES = 4096
+# Records taken off the ring but not yet delivered: at most about 130 MB.
+_MOST_WAITING = 50_000
 _LOST, _MONOTONIC = 0, 1
 
 
@@ -50,6 +53,7 @@ class Probe:
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._subscribers: dict[int, _Subscriber] = {}
+        self._waiting: deque[bytes] = deque()
         with contextlib.ExitStack() as resources:
 
             def owned(descriptor: int) -> int:
@@ -116,7 +120,12 @@ class Probe:
 
     def drain(self) -> None:
         with self._lock:
-            for record in map(Record.parse, self._ring.take()):
+            self._waiting.extend(self._ring.take())
+            for _ in range(len(self._waiting)):
+                # Judging is slower than a burst of calls, so the ring is emptied all along.
+                if len(self._waiting) < _MOST_WAITING:
+                    self._waiting.extend(self._ring.take())
+                record = Record.parse(self._waiting.popleft())
                 if subscriber := self._subscribers.get(record.service):
                     try:
                         subscriber.deliver(record)
@@ -134,5 +143,5 @@ class Probe:
         sources = select.poll()
         sources.register(self._stop, select.POLLIN)
         sources.register(self._maps["records"].descriptor, select.POLLIN)
-        while self._stop not in dict(sources.poll()):
+        while self._stop not in dict(sources.poll(0 if self._waiting else None)):
             self.drain()

@@ -60,7 +60,9 @@ class EbpfFeed(Feed):
             if (repeats := self._probe.take_count(key) - 1) > 0:
                 self.witness.saw(observation, repeats)
         if lost:
-            self.witness.missed("eBPF lost events, which came faster than they were read")
+            self.witness.missed(
+                "eBPF lost events, which came faster than they were read or in too long a sendmmsg"
+            )
 
     def _deliver(self, record: Record) -> None:
         phase, (instruction, *stack) = Phase(record.phase), record.site

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import struct
 from collections.abc import Iterator
 
@@ -27,7 +28,8 @@ from faultbox.model.observations import (
 
 _CLOCKS = ("clock_gettime", "gettimeofday", "time")
 _DEVICES = (b"/dev/random", b"/dev/urandom")
-_SENDS = ("write", "writev", *FAMILIES["sendto"])
+_WRITES = ("write", "writev")
+_SENDS = (*_WRITES, *FAMILIES["sendto"])
 # Which argument holds the flags.
 _OPENS = {"open": 1, "openat": 2}
 _TO_CHANGE = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
@@ -47,7 +49,9 @@ class SeccompFeed(Feed):
     entries = (
         *map(ask_about, (*_ALWAYS, *_OPENS)),
         *(ask_about(name, device) for name in FAMILIES["read"] for device in _DEVICES),
-        *(ask_about(name, b"socket:*", only_udp=True) for name in _SENDS),
+        *(ask_about(name, b"socket:*", only_udp=True) for name in _WRITES),
+        # With MSG_FASTOPEN, these open TCP connections.
+        *(ask_about(name, b"socket:*") for name in FAMILIES["sendto"]),
     )
     _space: tuple[int, AddressSpace] | None = None
 
@@ -97,7 +101,8 @@ class SeccompFeed(Feed):
         call, args = question.call, question.args
         link = self.proc.path(f"{call.thread}/fd/{args[0] & 0xFFFFFFFF}")
         protocol = os.getxattr(link, "system.sockprotoname")
-        if call.syscall == "connect":
+        flags = 0 if call.syscall in _WRITES else args[2 if call.syscall == "sendmsg" else 3]
+        if call.syscall == "connect" or (b"TCP" in protocol and flags & socket.MSG_FASTOPEN):
             # Connecting a UDP socket sends nothing; resolvers do it to rank addresses.
             named = Transfer(self.proc, question).destination()
             if b"TCP" in protocol and (destination := sockets.parse_sockaddr("tcp", named)):
