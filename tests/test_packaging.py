@@ -55,6 +55,7 @@ def install_and_run_a_spec(requirement, source):
     (folder / "page.txt").write_text("hello")
     printed = run("venv/bin/faultbox", "test", cwd=folder, SERVICE_PYTHON=sys.executable)
     assert "--- PASS: test_unreadable_page" in printed
+    assert "through seccomp" not in printed or os.geteuid() != 0
 
 
 def test_from_a_wheel_built_from_the_sdist(source):
@@ -66,6 +67,8 @@ def test_from_a_wheel_built_from_the_sdist(source):
     (wheel,) = source.glob(f"dist/faultbox-*-py3-none-{platform}.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert archive.getinfo(SHIM).external_attr >> 16 & 0o111 == 0o111
+        for path in (ROOT / "bpf").iterdir():
+            assert archive.read(f"faultbox/linux/ebpf/bpf/{path.name}") == path.read_bytes()
     install_and_run_a_spec(wheel, source)
 
 
