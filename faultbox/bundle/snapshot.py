@@ -11,6 +11,7 @@ from typing import Self
 from faultbox.bundle import limits
 from faultbox.bundle.destination import writing
 from faultbox.model.services import Service
+from faultbox.model.sources import Program
 from faultbox.model.suite import Suite
 
 _NEVER_WALKED = frozenset((".git", ".hg", ".svn", ".venv", "__pycache__"))
@@ -45,7 +46,8 @@ class Snapshot:
         return snapshot
 
     def _named(self, service: Service) -> list[Path]:
-        named = self._if_local(service.source.binary, service)
+        source = service.source
+        named = self._if_local(source.binary, service) if isinstance(source, Program) else []
         if named and os.path.exists(named[0].parent.parent / "pyvenv.cfg"):
             self._leave_out(named.pop(), "it belongs to a virtual environment, which cannot move")
         cwd = self._if_local(str(service.folder / service.cwd), service)

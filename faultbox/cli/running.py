@@ -9,7 +9,7 @@ from faultbox.faults.choices import new_seed
 from faultbox.model.errors import UsageError
 from faultbox.model.results import RunResult, TestResult
 from faultbox.report.progress import Progress, show_summary
-from faultbox.report.terminal import printable, say, warn
+from faultbox.report.terminal import note, printable, say, warn
 from faultbox.run.recording import Outputs, Recording
 from faultbox.run.runner import Job, Runner
 from faultbox.spec import Spec, load_spec
@@ -40,11 +40,12 @@ def run_jobs(
     """Runs, prints and records. `rerun` starts the replay line when no bundle is written."""
     run = RunResult(seed, runner.options, datetime.now(UTC))
     began, progress = time.monotonic_ns(), Progress()
+    runner.notify = note
     with runner:
         recording = Recording(outputs, runner.spec.suite, run, runner.scratch, rerun)
         say(f"Seed: {seed}")
         for notice in runner.detection.notices():
-            say(f"note: {printable(notice)}")
+            note(notice)
         for job in jobs:
             result = runner.run(job)
             run.tests.append(result)

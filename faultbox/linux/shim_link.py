@@ -1,6 +1,8 @@
 """Faultbox's end of the socket to one shim."""
 
+import concurrent.futures
 import contextlib
+import errno
 import os
 import socket
 import struct
@@ -18,6 +20,7 @@ from faultbox.model.calls import Call, TableEntry
 from faultbox.model.errors import FaultboxError, InjectionError, LaunchError
 
 REPLY_TIMEOUT = 15.0
+_HEARTBEAT = 0.1
 _RECEIVE_SIZE = 40 * 1024
 _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _CLOEXEC = int(socket.MSG_CMSG_CLOEXEC)
@@ -37,6 +40,8 @@ def shim_path() -> Path:
 class Hello(NamedTuple):
     proc: ProcFS
     pid: int
+    # What a wrapping shim can fault.
+    filtered: frozenset[str]
 
 
 class ShimFailure(NamedTuple):
@@ -60,32 +65,58 @@ class ShimLink:
         # Done once nothing more will come from the shim.
         self.lost: Future[None] = Future()
         self.failure: ShimFailure | None = None
+        # Set before a table is sent.
+        self.decider: Decider | None = None
         self._channel = channel
         self._service = service
         self._on_break = on_break
         self._closing = False
         self._broken: FaultboxError | None = None
         self._requesting = threading.Lock()
-        self._replies: deque[Future[dict[str, int]]] = deque()
+        self._replies: deque[Future[tuple[bytes, int | None]]] = deque()
         self._backlog = ThreadPoolExecutor(1, "shim-backlog")
         self._reader: threading.Thread | None = None
 
-    def listen(self, decider: Decider) -> None:
-        self._reader = threading.Thread(target=self._read, args=(decider,), daemon=True)
+    def listen(self) -> None:
+        self._reader = threading.Thread(target=self._read, name="shim", daemon=True)
         self._reader.start()
+
+    def keep_alive(self) -> None:
+        """A shim whose service is not ours drops a run that falls silent."""
+
+        def beat() -> None:
+            while not concurrent.futures.wait([self.lost], _HEARTBEAT).done:
+                self._send(wire.TYPE.pack(wire.PING))
+
+        threading.Thread(target=beat, name="heartbeat", daemon=True).start()
 
     @property
     def proc(self) -> ProcFS:
         return self.hello.result().proc
 
-    def launch(self, seccomp_filter: bytes, identity: wire.Identity | None) -> None:
-        self._send(wire.launch(seccomp_filter, identity))
+    def launch(
+        self, seccomp_filter: bytes, identity: wire.Identity | None, output: Sequence[int] = ()
+    ) -> None:
+        """`output` is the service's stdout and stderr, if they are not to be the shim's."""
+        with contextlib.suppress(OSError):
+            socket.send_fds(self._channel, [wire.launch(seccomp_filter, identity)], output)
 
     def set_table(self, entries: Sequence[TableEntry], spared: Sequence[bytes]) -> dict[str, int]:
-        return self._request(wire.table(entries, spared))
+        return wire.call_counts(self._request(wire.table(entries, spared))[0])
 
     def sync(self) -> dict[str, int]:
-        return self._request(wire.TYPE.pack(wire.SYNC))
+        return wire.call_counts(self._request(wire.TYPE.pack(wire.SYNC))[0])
+
+    def new_socket(self, family: int, type: int) -> socket.socket:
+        """A socket in the shim's network namespace."""
+        try:
+            reply, descriptor = self._request(wire.NUMBER.pack(wire.SOCKET, family | type << 16))
+        except InjectionError as error:
+            raise OSError(errno.ENETDOWN, error.message) from error
+        if descriptor is None:
+            number = wire.NUMBER.unpack(reply)[1]
+            raise OSError(number, os.strerror(number))
+        return socket.socket(fileno=descriptor)
 
     def proceed(self, question_id: int, hide_vdso_from: int = 0) -> None:
         self._send(wire.ANSWER_BODY.pack(wire.ANSWER, 0, question_id, 0, True, hide_vdso_from))
@@ -120,8 +151,8 @@ class ShimLink:
         except OSError:
             pass  # The reader sees the same hang-up, and reports it.
 
-    def _request(self, message: bytes) -> dict[str, int]:
-        reply: Future[dict[str, int]] = Future()
+    def _request(self, message: bytes) -> tuple[bytes, int | None]:
+        reply: Future[tuple[bytes, int | None]] = Future()
         with self._requesting:
             if self._broken:
                 raise self._broken
@@ -132,7 +163,7 @@ class ShimLink:
         except TimeoutError:
             raise self._break(f"has not answered for {REPLY_TIMEOUT:g} s") from None
 
-    def _read(self, decider: Decider) -> None:
+    def _read(self) -> None:
         receive, names = self._channel.recvmsg, syscalls.names()
         unpack_ask, ask_size = wire.ASK_HEAD.unpack_from, wire.ASK_HEAD.size
         try:
@@ -142,34 +173,36 @@ class ShimLink:
                     break
                 descriptor = struct.unpack("i", attached[0][2])[0] if attached else None
                 if message[0] != wire.ASK:
-                    self._handle(message, descriptor, decider)
+                    self._handle(message, descriptor)
                     continue
                 thread, question_id, instruction, *args, number, unreadable = unpack_ask(message)
                 first, second, _ = message[ask_size:].split(b"\0")
                 call = Call(names[number], thread, (first, second) if second else (first,))
-                decider.asked(
+                assert self.decider
+                self.decider.asked(
                     Question(question_id, call, args, instruction, unreadable, descriptor)
                 )
         except ConnectionResetError:
             pass
         except Exception as error:
             self._break(f"could not be followed: {error!r}").__cause__ = error
-        self._break(f"stopped: {self.failure}" if self.failure else "died")
+        self._break(f"stopped: {self.failure}" if self.failure else "died or hung up")
 
-    def _handle(self, message: bytes, descriptor: int | None, decider: Decider) -> None:
+    def _handle(self, message: bytes, descriptor: int | None) -> None:
         match wire.TYPE.unpack_from(message)[0]:
-            case wire.REPORTS:
+            case wire.REPORTS if self.decider:
                 for report in wire.reports(message):
-                    decider.reported(report)
-            case wire.SYNCED:
-                counts = wire.call_counts(message)
+                    self.decider.reported(report)
+            case wire.SYNCED | wire.OPENED:
                 with self._requesting:
-                    self._replies.popleft().set_result(counts)
+                    self._replies.popleft().set_result((message, descriptor))
             case wire.HELLO if descriptor is not None:
-                version, pid = wire.HELLO_BODY.unpack_from(message)
+                version, pid, bitmap = wire.HELLO_BODY.unpack_from(message)
                 if version != wire.VERSION:
                     raise ValueError("it comes from another version of Faultbox")
-                self.hello.set_result(Hello(ProcFS(descriptor), pid))
+                self.hello.set_result(
+                    Hello(ProcFS(descriptor), pid, wire.filtered_syscalls(bitmap))
+                )
             case wire.STARTED:
                 self.child_pid.set_result(wire.NUMBER.unpack(message)[1])
             case wire.EXITED:

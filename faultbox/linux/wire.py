@@ -12,13 +12,13 @@ from faultbox.model.operands import OPERANDS, Operand
 VERSION = 1
 MESSAGE_LIMIT = 128 * 1024
 
-LAUNCH, TABLE, SYNC, ANSWER, SIGNAL = range(1, 6)
-HELLO, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED = range(101, 108)
+LAUNCH, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET = range(1, 8)
+HELLO, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED, OPENED = range(101, 109)
 OWN_CALL = 0x66626F782D6F776E
 
 TYPE = struct.Struct("=I")
 NUMBER = struct.Struct("=Ii")
-HELLO_BODY = struct.Struct("=4xII")
+HELLO_BODY = struct.Struct(f"=4xII{syscalls.NUMBER_LIMIT // 8}s")
 ASK_HEAD = struct.Struct("=4xIQQ6QII")
 ANSWER_BODY = struct.Struct("=IiQqII")
 _ENTRY = struct.Struct("=HH4biII")
@@ -91,4 +91,10 @@ def reports(message: bytes) -> Iterator[Report]:
 
 def call_counts(message: bytes) -> dict[str, int]:
     names = syscalls.names()
-    return {names[number]: calls for number, calls in enumerate(_SYNCED.unpack(message)) if calls}
+    counts = enumerate(_SYNCED.unpack(message))
+    return {names[number]: calls for number, calls in counts if calls and number in names}
+
+
+def filtered_syscalls(bitmap: bytes) -> frozenset[str]:
+    bits = int.from_bytes(bitmap, "little")
+    return frozenset(name for name, number in syscalls.numbers().items() if bits >> number & 1)

@@ -31,9 +31,11 @@ class AddressBook:
     def __init__(self) -> None:
         self._interfaces: dict[Address, Interface] = {}
 
-    def add(self, interface: Interface, hosts: Iterable[str]) -> None:
+    def add(self, interface: Interface, hosts: Iterable[str], port: int | None = None) -> None:
         for host in hosts:
-            self._interfaces[Address(transport_of(interface), host, interface.port)] = interface
+            self._interfaces[Address(transport_of(interface), host, port or interface.port)] = (
+                interface
+            )
 
     def interface_at(self, address: Address | None) -> Interface | None:
         return self._interfaces.get(address) if address else None

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from faultbox.model.callback import Callback
 from faultbox.model.determinism import Category
 from faultbox.model.errors import Location
+from faultbox.model.sources import Attached, Remote, Source
 
 DATA_DIR_VARIABLE = "FAULTBOX_DATA_DIR"
 DATA_DIR_PLACEHOLDER = "${" + DATA_DIR_VARIABLE + "}"
@@ -23,23 +25,20 @@ class Interface:
     protocol: str
     port: int
     host: str = "localhost"
+    # A container's port on the host, where that is another than `port`.
+    published: int | None = None
+
+    @property
+    def outer_port(self) -> int:
+        return self.published or self.port
 
     @property
     def address(self) -> str:
-        return f"{self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.outer_port}"
 
     def __str__(self) -> str:
         return f"{self.service}.{self.name}"
-
-
-@dataclass(frozen=True)
-class Program:
-    """A program that Faultbox starts: an absolute path, or a bare name to find on PATH."""
-
-    binary: str
-
-
-Source = Program
 
 
 @dataclass(frozen=True)
@@ -93,3 +92,11 @@ class Service:
     # Absolute folders in which a program may write.
     volumes: tuple[str, ...] = ()
     nondeterministic_ok: tuple[Category, ...] = ()
+    reuse: bool = False
+    # Runs after each start, and `reset` before each later test of a reused service.
+    seed: Callback | None = None
+    reset: Callback | None = None
+
+    @property
+    def outlives_test(self) -> bool:
+        return self.reuse or isinstance(self.source, Attached | Remote)

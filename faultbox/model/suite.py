@@ -4,18 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from faultbox.model.callback import Callback
 from faultbox.model.determinism import Contract
 from faultbox.model.errors import Location
 from faultbox.model.services import Service
 
 DEFAULT_TEST_TIMEOUT = 30.0
-
-
-@dataclass(frozen=True)
-class Callback:
-    """A function of the spec. Its number is the same in every evaluation of that spec."""
-
-    number: int
 
 
 @dataclass(frozen=True)

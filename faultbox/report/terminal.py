@@ -36,6 +36,10 @@ def say(text: str = "") -> None:
             print(text, file=sys.stderr, flush=True)
 
 
+def note(text: str) -> None:
+    say(f"note: {printable(text)}")
+
+
 def warn(text: str) -> None:
     say(f"{paint('warning:', 'yellow')} {indented(text).lstrip()}")
 

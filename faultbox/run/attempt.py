@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from faultbox.model.errors import Code, FaultboxError
+from faultbox.model.callback import Callback
+from faultbox.model.errors import Code, FaultboxError, LaunchError
 from faultbox.model.results import (
     Assertion,
     Diagnostic,
@@ -25,8 +26,8 @@ from faultbox.run.detection import Leaks
 from faultbox.run.ending import Ending, diagnostic_of, errored
 from faultbox.run.live import LiveTest
 from faultbox.run.stack import Stack, last_words
-from faultbox.spec import Spec
-from faultbox.targets.base import Surroundings
+from faultbox.spec import Evaluation, Spec
+from faultbox.targets.base import Surroundings, Target
 
 _log = logging.getLogger(__name__)
 
@@ -39,15 +40,17 @@ class Attempt:
         surroundings: Surroundings,
         ending: Ending,
         leaks: Leaks,
+        kept: dict[str, Target],
     ) -> None:
         self._leaks = leaks
         self._spec = spec
         self._options = options
         self._surroundings = surroundings
         self._ending = ending
-        self._stack = Stack(surroundings, ending)
+        self._stack = Stack(surroundings, ending, kept)
         self._live = LiveTest(self._stack, surroundings, ending)
         self._verdict = Verdict(Outcome.PASSED)
+        self._doubts: list[str] = []
         self._summaries: dict[str, SyscallSummary] = {}
 
     def run(self, test: TestCase) -> TestResult:
@@ -56,8 +59,7 @@ class Attempt:
         try:
             with self._judging():
                 self._ending.wait(timeout=0)
-                self._stack.start()
-                self._run_body(test)
+                self._start_and_run(test)
             with self._judging():
                 self._wind_down()
         finally:
@@ -77,17 +79,28 @@ class Attempt:
             _log.debug("the test errored", exc_info=True)
             self._ending.fail(error)
 
-    def _run_body(self, test: TestCase) -> None:
-        with (
-            self._ending.within(test.timeout),
-            contextlib.closing(self._spec.evaluate(self._live)) as evaluation,
-        ):
-            evaluation.call(test.body)
+    def _start_and_run(self, test: TestCase) -> None:
+        with contextlib.closing(self._spec.evaluate(self._live)) as evaluation:
+            self._stack.start(lambda callback: self._prepare(evaluation, callback, test.timeout))
+            self._live.steps_taken = 0
+            with self._ending.within(test.timeout):
+                evaluation.call(test.body)
+
+    def _prepare(self, evaluation: Evaluation, callback: Callback, timeout: float) -> None:
+        try:
+            with self._ending.within(timeout):
+                evaluation.call(callback)
+        except TestEnded as end:
+            if not end.verdict.outcome.is_failure:
+                raise
+            message = f"seeding or resetting a service failed: {end.verdict.reason}"
+            raise LaunchError(message, location=end.verdict.location) from None
 
     def _wind_down(self) -> None:
         self._stack.end_test()
         self._stack.settle()
         self._live.windows.close_all()
+        self._doubts += filter(None, (target.doubt() for target in self._stack.ready))
         for target in self._stack.ready:
             if target.injector and (summary := target.injector.summary()).total:
                 self._summaries[target.service.name] = summary
@@ -114,6 +127,8 @@ class Attempt:
     def _final_verdict(self) -> Verdict:
         if self._ending.error:
             return errored(self._ending.error)
+        if self._verdict.outcome is Outcome.PASSED and self._doubts:
+            return Verdict(Outcome.INCONCLUSIVE, self._doubts[0], "error")
         if self._verdict.outcome is Outcome.PASSED and self._options.require_faults:
             for rule, idle in self._live.windows.idle_rules():
                 reason = f"{idle.message}, and --require-faults is on"
@@ -144,7 +159,7 @@ class Attempt:
     def _without_folders(self, verdict: Verdict) -> Verdict:
         """Data folders are new in each run, and a failure must read the same in all of them."""
         around = self._surroundings
-        folders = [re.escape(str(around.data / name)) for name in self._stack.targets]
+        folders = [re.escape(str(around.data_of(each))) for each in around.suite.services.values()]
         data = re.compile("|".join(sorted(folders, key=len, reverse=True)) or "(?!)")
 
         def portable(text: str) -> str:

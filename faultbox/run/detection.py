@@ -13,6 +13,7 @@ from faultbox.model.observations import Territory, Witness
 from faultbox.model.places import Places
 from faultbox.model.results import RunOptions
 from faultbox.model.services import Service
+from faultbox.model.sources import Attached
 from faultbox.model.suite import Suite
 from faultbox.trace.log import EventLog
 
@@ -73,7 +74,9 @@ class Leaks:
         """Once the services have stopped."""
         for ledger in self._ledgers:
             self._detection.gaps.update({f"{ledger.service}: {gap}": None for gap in ledger.gaps})
-        return Judgement(self._detection.contract, self._ledgers, frozenset())
+        services = self._detection.suite.services.values()
+        attached = frozenset(each.name for each in services if isinstance(each.source, Attached))
+        return Judgement(self._detection.contract, self._ledgers, attached)
 
 
 def _in_force(contract: Contract, options: RunOptions) -> Contract:

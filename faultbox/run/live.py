@@ -1,10 +1,13 @@
 """A running test, as its spec sees it: the `model.live.Live` interface."""
 
 import asyncio
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from faultbox.faults.coverage import FilterTooNarrow
+from faultbox.model.errors import SpecError
 from faultbox.model.events import Event
 from faultbox.model.results import Diagnostic, Verdict
 from faultbox.model.rules import SyscallRule
@@ -23,8 +26,10 @@ class LiveTest:
     def __init__(self, stack: Stack, surroundings: Surroundings, ending: Ending) -> None:
         self.windows = Windows(stack.injector, surroundings.events)
         self.assertions = 0
+        self.steps_taken = 0
         self.diagnostics: list[Diagnostic] = []
         self._stack = stack
+        self._services = surroundings.suite.services.values()
         self._loop = surroundings.loop
         self._events = surroundings.events
         self._ending = ending
@@ -37,13 +42,23 @@ class LiveTest:
         self, interface: Interface, name: str, arguments: Mapping[str, Any]
     ) -> Future[StepResult]:
         request = protocol(interface.protocol).prepare(name, arguments)
+        self.steps_taken += 1
         return asyncio.run_coroutine_threadsafe(self._take_step(interface, request), self._loop)
 
     def sleep(self, seconds: float) -> Future[None]:
         return asyncio.run_coroutine_threadsafe(asyncio.sleep(seconds), self._loop)
 
     def arm(self, service: str, rules: Sequence[SyscallRule]) -> int:
-        return self.windows.open(service, rules)
+        try:
+            return self.windows.open(service, rules)
+        except FilterTooNarrow as narrow:
+            if not self.steps_taken or not any(each.outlives_test for each in self._services):
+                raise
+            raise SpecError(
+                f'the filter of "{service}" lacks this syscall, and the test cannot start '
+                "again: its steps may have changed a service that outlives it",
+                f"Add syscalls = {json.dumps(sorted(narrow.syscalls))} to the service.",
+            ) from None
 
     def disarm(self, window: int) -> None:
         self.windows.close(window)

@@ -138,5 +138,6 @@ def environment_of(suite: Suite) -> dict[str, Any]:
     for name, service in suite.services.items():
         # A missing program is each test's to report.
         with contextlib.suppress(LaunchError):
-            programs[name] = program_of(service)
+            if program := program_of(service):
+                programs[name] = program
     return describe_run(suite, programs)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from faultbox.run.detection import Detection, Leaks
 from faultbox.run.ending import Interrupts
 from faultbox.run.loop import background_loop
 from faultbox.spec import Spec
-from faultbox.targets.base import Surroundings
+from faultbox.targets.base import Surroundings, Target
+from faultbox.targets.resources import Resources
 from faultbox.trace.log import EventLog
 
 _log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class Runner:
             name: coverage.estimate(service, suite.words)
             for name, service in suite.services.items()
         }
+        self.notify: Callable[[str], None] = lambda text: None
+        self._kept: dict[str, Target] = {}
         self._attempts = itertools.count(1)
 
     def __enter__(self) -> "Runner":
@@ -54,10 +57,14 @@ class Runner:
             self._data = resources.enter_context(scratch_folder())
             # A service with `user=` must pass through it.
             self._data.chmod(0o711)
+            (self._data / "reused").mkdir()
+            (self._data / "reused").chmod(0o711)
             self._loop = resources.enter_context(background_loop())
             self.interrupts = resources.enter_context(Interrupts(self._loop))
             detection = contextlib.closing(Detection(self.spec.suite, self.options))
             self.detection = resources.enter_context(detection)
+            self._shared = resources.enter_context(contextlib.closing(Resources(self.notify)))
+            resources.callback(self._stop_reused)
             self._resources = resources.pop_all()
         return self
 
@@ -71,6 +78,11 @@ class Runner:
             except coverage.FilterTooNarrow as narrow:
                 _log.debug("starting %s again: %s", job.test.name, narrow)
                 self._filters[narrow.service] |= coverage.with_near_misses(narrow.syscalls)
+
+    def _stop_reused(self) -> None:
+        with contextlib.ExitStack() as stops:
+            for target in self._kept.values():
+                stops.callback(target.stop)
 
     def _attempt(self, job: Job) -> TestResult:
         number = str(next(self._attempts))
@@ -89,12 +101,16 @@ class Runner:
             addresses=addresses,
             folder=folder,
             data=data,
+            lasting_data=self._data / "reused",
+            resources=self._shared,
             filters=dict(self._filters),
             on_error=ending.fail,
             watching=self.detection.watching,
             witness_for=leaks.witness_for,
         )
-        return Attempt(self.spec, self.options, surroundings, ending, leaks).run(job.test)
+        return Attempt(self.spec, self.options, surroundings, ending, leaks, self._kept).run(
+            job.test
+        )
 
 
 @contextlib.contextmanager

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable, Iterator
 
 from faultbox.linux.watch.watch import Watch
+from faultbox.model.callback import Callback
 from faultbox.model.errors import Code, FaultboxError, LaunchError, SpecError
 from faultbox.model.quantities import format_seconds
+from faultbox.model.services import Service
 from faultbox.protocols import readiness
 from faultbox.run.ending import Ending
 from faultbox.targets.base import Surroundings, Target
@@ -19,30 +22,27 @@ _log = logging.getLogger(__name__)
 
 
 class Stack:
-    def __init__(self, surroundings: Surroundings, ending: Ending) -> None:
-        services = surroundings.suite.services
-        self.targets = {name: create_target(each, surroundings) for name, each in services.items()}
+    def __init__(self, surroundings: Surroundings, ending: Ending, kept: dict[str, Target]) -> None:
+        """`kept` holds the reused services between tests."""
+        self.targets: dict[str, Target] = {}
         self.started: list[Target] = []
         self.ready: list[Target] = []
+        self._surroundings = surroundings
         self._loop = surroundings.loop
         self._ending = ending
+        self._kept = kept
+        self._reusable: list[Target] = []
 
-    def start(self) -> None:
-        try:
-            for target in self.targets.values():
-                target.prepare()
-            for target in self.targets.values():
-                _log.debug("starting %s", target.service.name)
-                self.started.append(target)
-                target.start()
-                self._await_ready(target)
-                target.confirm_ready()
-                target.settle()
-                target.emit("service_ready", {})
-                self.ready.append(target)
-        except FaultboxError as error:
-            error.location = error.location or target.service.location
-            raise
+    def start(self, call: Callable[[Callback], None]) -> None:
+        """`call` runs a service's seed or reset function."""
+        services = self._surroundings.suite.services.values()
+        for service in services:
+            with _blaming(service):
+                self.targets[service.name] = target = self._obtain(service)
+                target.announce()
+        for service in services:
+            with _blaming(service):
+                self._bring_up(self.targets[service.name], call)
         # Only now, since one service's start-up may include answering the next one's.
         for watch in self._watches():
             watch.begin_test()
@@ -52,6 +52,8 @@ class Stack:
             watch.end_test()
 
     def injector(self, service: str) -> Injector:
+        if self.targets[service] not in self.started:
+            raise SpecError(f'service "{service}" has not started yet')
         if injector := self.targets[service].injector:
             return injector
         raise SpecError(f'service "{service}" cannot take syscall faults')
@@ -64,7 +66,36 @@ class Stack:
         _log.debug("stopping the services")
         with contextlib.ExitStack() as stops:
             for target in self.started:
-                stops.callback(target.stop)
+                if target in self._reusable:
+                    self._kept[target.service.name] = target
+                stops.callback(target.suspend if target in self._reusable else target.stop)
+
+    def _obtain(self, service: Service) -> Target:
+        if kept := self._kept.get(service.name):
+            if kept.can_resume(self._surroundings):
+                kept.surroundings = self._surroundings
+                return kept
+            self._kept.pop(service.name).stop()
+        target = create_target(service, self._surroundings)
+        target.prepare()
+        return target
+
+    def _bring_up(self, target: Target, call: Callable[[Callback], None]) -> None:
+        service = target.service
+        _log.debug("starting %s", service.name)
+        resumed = self._kept.pop(service.name, None) is target
+        self.started.append(target)
+        target.resume() if resumed else target.start()
+        self._await_ready(target)
+        target.confirm_ready()
+        target.settle()
+        target.emit("service_ready", {})
+        self.ready.append(target)
+        if preparation := (service.reset or service.seed) if resumed else service.seed:
+            call(preparation)
+        # Not before: a service that failed to start or to reset must not be handed on.
+        if service.reuse:
+            self._reusable.append(target)
 
     def _watches(self) -> list[Watch]:
         return [target.watch for target in self.started if target.watch]
@@ -92,6 +123,15 @@ class Stack:
                 + last_words(target),
                 code=Code.HEALTHCHECK_TIMEOUT,
             )
+
+
+@contextlib.contextmanager
+def _blaming(service: Service) -> Iterator[None]:
+    try:
+        yield
+    except FaultboxError as error:
+        error.location = error.location or service.location
+        raise
 
 
 def last_words(target: Target) -> str:

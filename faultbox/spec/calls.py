@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from faultbox.model.arguments import Arguments
+from faultbox.model.callback import Callback
 from faultbox.model.determinism import Contract
 from faultbox.model.errors import Location, SpecError
 from faultbox.model.live import Live
 from faultbox.model.services import Service
-from faultbox.model.suite import Callback, TestCase
+from faultbox.model.suite import TestCase
 from faultbox.spec import unsupported
 from faultbox.spec.sources import Sources
 from faultbox.spec.values import Function, Ref, Refs

@@ -4,10 +4,10 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
 from faultbox.model.live import Live
 from faultbox.model.results import Outcome, TestEnded, Verdict
-from faultbox.model.suite import Callback
 from faultbox.spec.calls import Context
 from faultbox.spec.host import Host
 from faultbox.spec.interpreter import Interpreter

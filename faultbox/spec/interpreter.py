@@ -7,8 +7,8 @@ from typing import Any
 
 import starlark
 
+from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
-from faultbox.model.suite import Callback
 from faultbox.spec import messages, topics
 from faultbox.spec.host import Host
 from faultbox.spec.parsing import DIALECT

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
-from faultbox.model.suite import Callback
 
 MAX_DATA_DEPTH = 100
 REF_FIELD = "_faultbox_ref"

@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from faultbox.model.callback import Callback
 from faultbox.model.errors import Location
 from faultbox.model.results import Verdict
-from faultbox.model.suite import Callback
 
 
 class EndedOutsideError(Exception):

@@ -21,6 +21,7 @@ from faultbox.model.services import Service
 from faultbox.model.suite import Suite
 from faultbox.protocols.endpoint import Endpoint
 from faultbox.targets.injector import Injector
+from faultbox.targets.resources import Resources
 from faultbox.trace.log import EventLog
 
 
@@ -35,8 +36,10 @@ class Surroundings:
     addresses: AddressBook
     # For the test's logs; only we can read it.
     folder: Path
-    # Holds each service's data folder.
+    # Hold the data folders: for this test, and for the run.
     data: Path
+    lasting_data: Path
+    resources: Resources
     # The syscalls that rules may name, by service.
     filters: Mapping[str, frozenset[str]]
     # Ends the test as errored. May be called from any thread.
@@ -44,6 +47,9 @@ class Surroundings:
     # None when the contract detects nothing.
     watching: Watching | None
     witness_for: Callable[[Service, Places, Territory], Witness]
+
+    def data_of(self, service: Service) -> Path:
+        return (self.lasting_data if service.reuse else self.data) / service.name
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class Exit:
 
 
 class Target(ABC):
-    """One service, for the length of one test."""
+    """One service, for the length of one test, or of several if it is reused."""
 
     def __init__(self, service: Service, surroundings: Surroundings) -> None:
         self.service = service
@@ -91,15 +97,35 @@ class Target(ABC):
         """Checks what can be checked, before any service of the test starts."""
 
     @abstractmethod
+    def announce(self) -> None:
+        """Enters in the address book those of its addresses that are known before it starts."""
+
+    @abstractmethod
     def start(self) -> None: ...
 
     @abstractmethod
     def confirm_ready(self) -> None:
         """After the healthcheck has passed: raises if it was not this service that answered."""
 
-    @abstractmethod
     def settle(self) -> None:
         """Turns all that the service has done so far into events."""
+        if self.injector:
+            self.injector.settle()
+        if self.watch:
+            self.watch.settle()
+
+    def doubt(self) -> str:
+        """Why this test, now over, must not pass; usually nothing."""
+        return ""
+
+    def suspend(self) -> None:  # noqa: B027 (only for targets that can be reused)
+        """In place of `stop`: leaves the service running, with no rule armed."""
+
+    def can_resume(self, surroundings: Surroundings) -> bool:
+        return False
+
+    def resume(self) -> None:  # noqa: B027
+        """In place of `prepare` and `start`, once `surroundings` are a later test's."""
 
     @abstractmethod
     def stop(self) -> None:
@@ -120,3 +146,8 @@ class Target(ABC):
         self.surroundings.events.emit(
             type, self.service.name, fields, event_type=dotted, after=after
         )
+
+    def _close_watch(self) -> None:
+        watch, self.watch = self.watch, None
+        if watch:
+            watch.close()

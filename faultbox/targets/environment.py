@@ -17,5 +17,5 @@ def variables(service: Service, interfaces: Iterable[Interface], data_dir: str) 
         prefix = re.sub(r"[^A-Z0-9]", "_", f"FAULTBOX_{interface}".upper())
         given[f"{prefix}_ADDR"] = interface.address
         given[f"{prefix}_HOST"] = interface.host
-        given[f"{prefix}_PORT"] = str(interface.port)
+        given[f"{prefix}_PORT"] = str(interface.outer_port)
     return given | {name: expand(value, data_dir) for name, value in service.env.items()}

@@ -51,10 +51,17 @@ class Injector:
         self._parking = Parking()
         self._changing = threading.Lock()
         self._taps: Sequence[Tap] = ()
+        self._calls_before: Counter[str] = Counter()
 
     def serve(self, taps: Sequence[Tap]) -> None:
         self._taps = taps
-        self._send_table()
+        # A service that is reused or wrapped has made calls before this test.
+        self._calls_before = Counter(self._send_table())
+
+    def withdraw(self) -> None:
+        """Leaves a service that runs on with no rule and no call held back."""
+        self._taps = ()
+        self.disarm(Window(self.engine.service, list(self.engine.rules)))
 
     def arm(self, rules: Sequence[SyscallRule]) -> Window:
         for rule in rules:
@@ -82,7 +89,7 @@ class Injector:
             self._carrier.sync()
 
     def summary(self) -> SyscallSummary:
-        counts = self._carrier.sync()
+        counts = Counter(self._carrier.sync()) - self._calls_before
         breakdown = {name: counts[name] for name in sorted(counts) if name in self._filtered}
         faulted = sum(a.hits for a in self.engine.history if not isinstance(a.rule.action, Allow))
         return SyscallSummary(sum(breakdown.values()), faulted, breakdown)

@@ -54,33 +54,32 @@ def _inherited_descriptors() -> Iterator[int]:
 
 
 class LocalShim:
-    """A shim process that waits for `link.launch` before it starts the command."""
+    """A shim process on this machine, with a link to it that is not yet listening."""
 
     def __init__(
         self,
         name: str,
-        command: Sequence[str],
+        arguments: Sequence[str],
         on_error: Callable[[FaultboxError], None],
         *,
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
-        output: tuple[int, int] | None = None,
+        on_terminal: bool = False,
     ) -> None:
-        """Without `output`, the command shares our terminal and process group."""
+        """With `on_terminal`, it shares our descriptors and our process group."""
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        options = ["--channel", str(theirs.fileno()), *(["--isolate"] if output else [])]
-        stdin, stdout, stderr = (subprocess.DEVNULL, *output) if output else (None, None, None)
+        standard = None if on_terminal else subprocess.DEVNULL
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    [str(shim_path()), *options, "--", *command],
+                    [str(shim_path()), "--channel", str(theirs.fileno()), *arguments],
                     cwd=cwd,
                     env=env,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    pass_fds=[theirs.fileno(), *([] if output else _inherited_descriptors())],
-                    start_new_session=bool(output),
+                    stdin=standard,
+                    stdout=standard,
+                    stderr=standard,
+                    pass_fds=[theirs.fileno(), *(_inherited_descriptors() if on_terminal else ())],
+                    start_new_session=not on_terminal,
                 )
             except (OSError, ValueError) as error:
                 ours.close()

@@ -59,15 +59,18 @@ class Output:
             end = (self._head[-4096:] + self._tail[-4096:])[-4096:]
         return end.decode(errors="replace").splitlines()[-count:]
 
-    def save(self, path: Path) -> None:
-        head, tail = self._head, self._tail[-TAIL_BYTES:]
-        if self._total == len(head) + len(tail):
+    def move_to(self, path: Path) -> None:
+        """Writes what has been kept so far, and starts afresh."""
+        with self._lock:
+            head, tail, total = self._head, self._tail[-TAIL_BYTES - 1 :], self._total
+            self._head, self._tail, self._total = bytearray(), bytearray(), 0
+        if total == len(head) + len(tail):
             path.write_bytes(head + tail)
             return
         # At the ends of lines where possible, since half a secret could not be masked.
         head = head[: head.rfind(b"\n", -LINE_BYTES) + 1] or head + b"..."
-        tail = tail[tail.find(b"\n", 0, LINE_BYTES) + 1 :]
-        cut = self._total - len(head) - len(tail)
+        tail = tail[max(tail.find(b"\n", 0, LINE_BYTES), 0) + 1 :]
+        cut = total - len(head) - len(tail)
         path.write_bytes(head + f"\n[faultbox: {cut} bytes left out here]\n".encode() + tail)
 
     async def _close_pipe(self, pipe: int) -> None:
@@ -96,7 +99,7 @@ class Output:
         self._head += data[:room]
         self._tail += data[room:]
         if len(self._tail) > 2 * TAIL_BYTES:
-            del self._tail[:-TAIL_BYTES]
+            del self._tail[: -TAIL_BYTES - 1]
         if self._on_line:
             *lines, rest = (self._partial_line + data).split(b"\n")
             self._partial_line = rest[:LINE_BYTES]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from faultbox.model.services import Program, Service
+from faultbox.model.services import Service
+from faultbox.model.sources import Program
 from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.process import ProcessTarget
 

@@ -14,6 +14,7 @@ from faultbox.bundle.masking import Masker
 from faultbox.bundle.snapshot import Snapshot
 from faultbox.bundle.trace_json import write_trace
 from faultbox.bundle.writer import write_bundle
+from faultbox.model.callback import Callback
 from faultbox.model.errors import Location
 from faultbox.model.results import (
     Assertion,
@@ -24,8 +25,9 @@ from faultbox.model.results import (
     TestResult,
     Verdict,
 )
-from faultbox.model.services import Interface, Program, Service
-from faultbox.model.suite import Callback, Suite, TestCase
+from faultbox.model.services import Interface, Service
+from faultbox.model.sources import Program
+from faultbox.model.suite import Suite, TestCase
 from faultbox.trace.log import EventLog
 
 STARTED = datetime(2026, 4, 22, 15, 3, 11, tzinfo=UTC)

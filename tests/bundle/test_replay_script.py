@@ -1,12 +1,16 @@
 import os
+import shlex
 import subprocess
 
 from faultbox.bundle.reader import Bundle
 from tests.bundle.runs import put, write
+from tests.harness import FAULTBOX
 
 
 def test_the_script_finds_its_bundle(tmp_path):
-    echo = put(tmp_path / "bin/faultbox", b'#!/bin/sh\nprintf "%s|" "$@"\n', 0o755)
+    real = shlex.join(FAULTBOX)
+    script = f'#!/bin/sh\n[ "$1" = replay ] || exec {real} "$@"\nprintf "%s|" "$@"\n'
+    echo = put(tmp_path / "bin/faultbox", script.encode(), 0o755)
 
     def run(script):
         env = {"PATH": f"{echo.parent}:{os.defpath}"}

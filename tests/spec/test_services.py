@@ -1,7 +1,8 @@
 import pytest
 
 from faultbox.model.errors import Location
-from faultbox.model.services import Healthcheck, Interface, Observer, Operation, Program, Service
+from faultbox.model.services import Healthcheck, Interface, Observer, Operation, Service
+from faultbox.model.sources import Program
 
 
 def test_every_keyword(load, write, tmp_path):

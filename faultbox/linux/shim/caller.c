@@ -106,14 +106,17 @@ int read_operand(const struct seccomp_notif *call, struct operand operand, char 
     return error == ENOENT || error == EFAULT || error == ESRCH ? 0 : error;
 }
 
-static pid_t process_of(pid_t tid)
+/* A number from /proc/TID/status, such as "\nTgid:"; -1 if the thread is gone. */
+long status_field(pid_t tid, const char *field)
 {
     char name[32], status[512] = "";
-    snprintf(name, sizeof name, "%d/status", tid);
-    int file = openat(proc, name, O_RDONLY | O_CLOEXEC);
-    char *line = read(file, status, sizeof status - 1) > 0 ? strstr(status, "\nTgid:") : NULL;
+    snprintf(name, sizeof name, "/proc/%d/status", tid);
+    int file = open(name, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return -1;
+    char *line = read(file, status, sizeof status - 1) > 0 ? strstr(status, field) : NULL;
     close(file);
-    return line ? atoi(line + 6) : tid;
+    return line ? atol(line + strlen(field)) : -1;
 }
 
 int copy_descriptor(pid_t tid, int fd)
@@ -121,7 +124,7 @@ int copy_descriptor(pid_t tid, int fd)
     const int thread = O_EXCL; /* PIDFD_THREAD, from Linux 6.9 */
     int pidfd = syscall(SYS_pidfd_open, tid, thread);
     if (pidfd < 0)
-        pidfd = syscall(SYS_pidfd_open, process_of(tid), 0);
+        pidfd = syscall(SYS_pidfd_open, status_field(tid, "\nTgid:"), 0);
     if (pidfd < 0)
         return -1;
     int copy = syscall(SYS_pidfd_getfd, pidfd, fd, 0), error = errno;

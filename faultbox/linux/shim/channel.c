@@ -23,6 +23,8 @@ void send_message(const void *message, size_t length, int fd)
         packet.msg_control = &control;
         packet.msg_controllen = sizeof control;
     }
+    if (channel < 0)
+        return;
     ssize_t sent;
     do
         sent = sendmsg(channel, &packet, MSG_NOSIGNAL);
@@ -34,6 +36,8 @@ void send_message(const void *message, size_t length, int fd)
 
 void send_failure(const char *attempt, int error)
 {
+    if (channel < 0)
+        fprintf(stderr, "faultbox-shim: cannot %s: %s\n", attempt, strerror(error));
     struct { struct number head; char attempt[64]; } message = {{FAILED, error}, ""};
     snprintf(message.attempt, sizeof message.attempt, "%s", attempt);
     send_message(&message, sizeof message.head + strlen(message.attempt), -1);
@@ -41,9 +45,6 @@ void send_failure(const char *attempt, int error)
 
 _Noreturn void die(const char *attempt)
 {
-    if (channel >= 0)
-        send_failure(attempt, errno);
-    else
-        fprintf(stderr, "faultbox-shim: cannot %s: %s\n", attempt, strerror(errno));
+    send_failure(attempt, errno);
     _exit(SHIM_FAILED);
 }

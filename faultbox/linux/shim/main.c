@@ -1,149 +1,69 @@
-/* faultbox-shim: a service's parent, and the only holder of its seccomp listener. */
-#include <errno.h>
+/* faultbox-shim: brings a service's syscalls to Faultbox, and answers most of them itself. */
 #include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <sys/un.h>
 
 #include "shim.h"
 
-#define REPORT_INTERVAL_MS 5
+static char default_syscalls[] = "write,fsync,open,connect,sendto";
 
-static char **command;
-static bool isolate;
-static pid_t child;
-
-static _Noreturn void finish(void)
+static int usage(FILE *to, int status)
 {
-    kill_tree();
-    flush_reports();
-    _exit(0);
+    fprintf(to,
+            "usage: faultbox-shim [--syscalls NAME,...] -- COMMAND...\n\n"
+            "Runs COMMAND so that Faultbox can attach to it and fault these syscalls and families\n"
+            "at little cost. The default is %s.\n",
+            default_syscalls);
+    return status;
 }
 
-/* A child that exits 0 and leaves descendants has daemonised: the service ends with the last. */
-static void reap(void)
+static void connect_channel(const char *path)
 {
-    static bool reported;
-    static int last_status;
-    bool failed = false;
-    pid_t pid;
-    for (int status; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        if (WIFSTOPPED(status)) {
-            finish_following(pid, status);
-            continue;
-        }
-        /* On a terminal, the status is the command's own, as a shell would have it. */
-        if (pid == child || (isolate && !failed))
-            last_status = status;
-        failed |= pid == child && status;
-    }
-    if (child && !reported && (failed || pid < 0)) {
-        reported = true;
-        flush_reports();
-        report_spawn_failure();
-        send_message(&(struct number){EXITED, last_status}, sizeof(struct number), -1);
-    }
-}
-
-/* Returns false when the message makes no sense. */
-static bool obey(const void *message, size_t length)
-{
-    switch (length < sizeof(uint32_t) ? 0 : *(const uint32_t *)message) {
-    case ANSWER:
-        if (length != sizeof(struct answer))
-            return false;
-        answer(message);
-        return true;
-    case TABLE:
-        if (!set_table(message, length))
-            return false;
-        /* fall through */
-    case SYNC:
-        send_synced();
-        return true;
-    case SIGNAL:
-        if (length != sizeof(struct number))
-            return false;
-        signal_tree(((const struct number *)message)->value);
-        return true;
-    case LAUNCH:
-        if (child)
-            return false;
-        child = spawn(message, length, command, isolate);
-        return true;
-    }
-    return false;
-}
-
-static _Noreturn void serve(int signals)
-{
-    static _Alignas(8) char message[MESSAGE_LIMIT];
-    for (bool armed = false;;) {
-        struct pollfd sources[] = {{channel, POLLIN, 0}, {signals, POLLIN, 0}};
-        int ready = poll(sources, 2, armed ? REPORT_INTERVAL_MS : -1);
-        if (!ready)
-            armed = flush_reports();
-        if (sources[1].revents) {
-            struct signalfd_siginfo info;
-            if (read(signals, &info, sizeof info) > 0 && info.ssi_signo == GUARD_DIED)
-                finish();
-            reap();
-        }
-        if (sources[0].revents) {
-            ssize_t length = recv(channel, message, sizeof message, MSG_TRUNC);
-            if (length <= 0)
-                finish();
-            if ((size_t)length > sizeof message || !obey(message, length)) {
-                send_failure("understand a message", EPROTO);
-                finish();
-            }
-            armed = true;
-        }
-    }
-}
-
-/* A terminal's signals are for the service and for Faultbox, which tells us when to stop. */
-static sigset_t block_signals(void)
-{
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    int signals[] = {SIGCHLD, GUARD_DIED, SIGINT, SIGQUIT, SIGHUP, SIGTERM};
-    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
-        sigaddset(&blocked, signals[i]);
-    signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &blocked, NULL);
-    return blocked;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    int calling = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    if (connect(calling, (void *)&address, sizeof address))
+        die("reach Faultbox");
+    channel = calling;
 }
 
 int main(int count, char **arguments)
 {
-    int next = 1;
-    for (; next < count && strcmp(arguments[next], "--"); next++) {
-        if (!strcmp(arguments[next], "--isolate"))
-            isolate = true;
-        else if (!strcmp(arguments[next], "--channel") && next + 1 < count)
-            channel = atoi(arguments[++next]);
-        else
-            next = count;
+    /* All but the first two are for Faultbox's own use. */
+    static const struct option options[] = {
+        {"help", no_argument, NULL, 'h'},          {"syscalls", required_argument, NULL, 's'},
+        {"channel", required_argument, NULL, 'c'}, {"connect", required_argument, NULL, 'C'},
+        {"isolate", no_argument, NULL, 'i'},       {"poke", required_argument, NULL, 'p'},
+        {"trace", required_argument, NULL, 't'},   {"trace-below", required_argument, NULL, 'T'},
+        {0},
+    };
+    char *syscalls = default_syscalls;
+    bool isolate = false, in_container = false;
+    int job = 0, pid = 0;
+    for (int option; (option = getopt_long(count, arguments, "+h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'h': return usage(stdout, 0);
+        case 's': syscalls = optarg; break;
+        case 'c': channel = atoi(optarg); break;
+        case 'C': connect_channel(optarg), in_container = true; break;
+        case 'i': isolate = true; break;
+        case 'p': case 't': case 'T': job = option, pid = atoi(optarg); break;
+        default: return usage(stderr, SHIM_FAILED);
+        }
     }
-    if (next + 1 >= count || fcntl(channel, F_SETFD, FD_CLOEXEC)) {
-        fputs("usage: faultbox-shim --channel FD [--isolate] -- COMMAND...\n", stderr);
-        return SHIM_FAILED;
-    }
-    command = arguments + next + 1;
-
-    sigset_t blocked = block_signals();
-    fork_guarded(isolate);
-    open_proc();
-    send_message(&(struct hello){HELLO, WIRE_VERSION, getpid()}, sizeof(struct hello), proc);
-    int signals = signalfd(-1, &blocked, SFD_CLOEXEC);
-    if (signals < 0)
-        die("watch for signals");
-    serve(signals);
+    char **command = arguments + optind;
+    fcntl(channel, F_SETFD, FD_CLOEXEC);
+    if (job == 'p')
+        run_poke(pid, command);
+    if (job && channel >= 0)
+        run_tracer(pid, job == 'T');
+    if (job || !*command)
+        return usage(stderr, SHIM_FAILED);
+    if (channel >= 0)
+        run_launched(command, isolate, in_container);
+    run_wrapped(command, syscalls);
 }

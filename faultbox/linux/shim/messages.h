@@ -8,12 +8,13 @@
 
 enum message_type {
     /* To the shim. */
-    LAUNCH = 1, TABLE, SYNC, ANSWER, SIGNAL,
+    LAUNCH = 1, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET,
     /* From the shim. */
-    HELLO = 101, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED,
+    HELLO = 101, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED, OPENED,
 };
 
-/* Followed by the groups, then the filter's instructions. A uid of -1 keeps the shim's user. */
+/* Followed by the groups, then the filter's instructions. A uid of -1 keeps the shim's user.
+ * May carry the service's stdout and stderr. */
 struct launch { uint32_t type; int32_t uid, gid; uint32_t groups, instructions; };
 
 /* Followed by the entries, sorted by syscall, then NUL-ended globs: the spared ones first. */
@@ -38,12 +39,14 @@ struct entry { uint16_t nr, flags; struct operand operands[2]; int32_t error; ui
 /* `hide_vdso_from` is 0, or the thread whose exec is to leave it without a vDSO. */
 struct answer { uint32_t type; int32_t error; uint64_t id; int64_t value; uint32_t proceed, hide_vdso_from; };
 
-/* SIGNAL, STARTED (the child's pid), EXITED (a wait status),
+/* SIGNAL, SOCKET (a family, and a type shifted by 16), OPENED (an errno, or 0 with the socket),
+ * STARTED (the child's pid), EXITED (a wait status),
  * and FAILED (an errno, followed by what was being tried). */
 struct number { uint32_t type; int32_t value; };
 
-/* Carries the shim's /proc, in which all the ids that it reports are valid. */
-struct hello { uint32_t type, version, pid; };
+/* Carries the shim's /proc, in which all the ids that it reports are valid.
+ * `filtered` has a bit for each syscall that a wrapping shim can fault. */
+struct hello { uint32_t type, version, pid; uint8_t filtered[SYSCALL_LIMIT / 8]; };
 
 /* Followed by two NUL-ended paths. `unreadable` is the errno that hid a path or descriptor. */
 struct ask { uint32_t type, tid; uint64_t id, ip, args[6]; uint32_t nr, unreadable; };

@@ -1,5 +1,6 @@
 /* Starts the command under the filter. */
 #include <errno.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <sched.h>
 #include <signal.h>
@@ -95,7 +96,7 @@ static bool has_exited(pid_t child)
     return waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
 }
 
-pid_t spawn(const struct launch *launch, size_t length, char **command, bool own_session)
+pid_t spawn(const struct launch *launch, size_t length, char **command, enum spawn_flags flags)
 {
     errno = EPROTO;
     if (length < sizeof *launch
@@ -110,8 +111,11 @@ pid_t spawn(const struct launch *launch, size_t length, char **command, bool own
     if (child < 0)
         die("fork");
     if (!child) {
-        if (own_session)
+        if (flags & OWN_SESSION)
             setsid();
+        /* The container was given this capability for our sake only. */
+        if (flags & WITHOUT_PTRACE)
+            prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0);
         become(launch, command);
     }
     while (!handover->filtered && !has_exited(child))

@@ -1,12 +1,9 @@
 /* Makes sure that no descendant outlives the shim, however the shim ends. */
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -17,34 +14,39 @@
 
 #define NO_FRESH_PROC 124
 
-static pid_t parent_of(pid_t pid)
+/* Visits the processes or threads in a folder of /proc, and adds up the results. */
+int each_number(const char *folder, int (*visit)(pid_t number, long context), long context)
 {
-    char name[32], stat[256] = "";
-    snprintf(name, sizeof name, "/proc/%d/stat", pid);
-    int file = open(name, O_RDONLY | O_CLOEXEC);
-    char *after_name = read(file, stat, sizeof stat - 1) > 0 ? strrchr(stat, ')') : NULL;
-    close(file);
-    return after_name ? atoi(after_name + 3) : 0;
+    int sum = 0;
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return 0;
+    for (struct dirent *entry; (entry = readdir(entries));)
+        if (atoi(entry->d_name) > 0)
+            sum += visit(atoi(entry->d_name), context);
+    closedir(entries);
+    return sum;
+}
+
+bool descends_from(pid_t pid, pid_t root)
+{
+    while ((pid = status_field(pid, "\nPPid:")) > 0)
+        if (pid == root)
+            return true;
+    return false;
+}
+
+static int signal_descendant(pid_t pid, long signal)
+{
+    return descends_from(pid, getpid()) && !kill(pid, signal);
 }
 
 void signal_tree(int signal)
 {
-    pid_t self = getpid();
-    if (self == 1) {
+    if (getpid() == 1)
         kill(-1, signal);
-        return;
-    }
-    DIR *processes = opendir("/proc");
-    if (!processes)
-        return;
-    for (struct dirent *entry; (entry = readdir(processes));) {
-        pid_t pid = atoi(entry->d_name), ancestor = pid;
-        while (ancestor > 1 && ancestor != self)
-            ancestor = parent_of(ancestor);
-        if (ancestor == self && pid != self)
-            kill(pid, signal);
-    }
-    closedir(processes);
+    else
+        each_number("/proc", signal_descendant, signal);
 }
 
 void kill_tree(void)
@@ -67,7 +69,7 @@ static bool mount_fresh_proc(void)
 
 /* Returns in a child. The parent stays as a guard, and each kills the tree if the other dies.
  * Where we may, the child is also the init of a PID namespace, and the kernel does the killing. */
-void fork_guarded(bool isolate)
+void fork_guarded(bool isolate, bool kill_if_stopped)
 {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     pid_t child = isolate ? syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | SIGCHLD, 0, 0, 0, 0) : fork();
@@ -81,9 +83,9 @@ void fork_guarded(bool isolate)
     if (child < 0 && !isolate)
         die("fork");
     int status = 0;
-    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {}
+    while (child > 0 && waitpid(child, &status, kill_if_stopped ? WUNTRACED : 0) < 0 && errno == EINTR) {}
     if (isolate && (child < 0 || status == W_EXITCODE(NO_FRESH_PROC, 0))) {
-        fork_guarded(false);
+        fork_guarded(false, kill_if_stopped);
         return;
     }
     /* The channel closes with us, so its end tells Faultbox that the tree is gone. */

@@ -1,7 +1,6 @@
 """Picks, once for a run, the best way of watching that this machine allows."""
 
 import os
-from collections.abc import Sequence
 from functools import cached_property
 
 from faultbox.linux.ebpf.bytecode import UnavailableError
@@ -40,9 +39,15 @@ class Watching:
         if self._probe:
             self._probe.close()
 
-    def launched(self, proc: ProcFS, shim: int, witness: Witness, filtered: bool) -> Watch | None:
-        """Watches what a shim is about to start; None if there is no way to."""
-        feed = self._ebpf_feed(proc, witness, [shim], adopt=False)
+    def launched(
+        self, proc: ProcFS, shim: int, witness: Witness, filtered: bool, running: bool
+    ) -> Watch | None:
+        """Watches what a shim is about to start, or is `running`; None if there is no way to."""
+        try:
+            feed = self._ebpf_feed(proc, witness, shim, running)
+        except PermissionError:
+            witness.missed("its processes cannot be inspected without root and CAP_SYS_PTRACE")
+            return None
         if not filtered:
             unseen = "clock reads through the vDSO go" if feed else "without eBPF, every leak goes"
             witness.missed(f"it has seccomp=False, so {unseen} unseen")
@@ -51,10 +56,11 @@ class Watching:
         method = self.vdso_method if filtered else None
         return Watch(feed, method, lambda: proc.descendants(shim)) if feed else None
 
-    def _ebpf_feed(
-        self, proc: ProcFS, witness: Witness, roots: Sequence[int], adopt: bool
-    ) -> Feed | None:
-        return EbpfFeed(proc, witness, self._probe, roots, adopt) if self._probe else None
+    def _ebpf_feed(self, proc: ProcFS, witness: Witness, shim: int, running: bool) -> Feed | None:
+        if not self._probe:
+            return None
+        roots = [shim, *proc.descendants(shim)] if running else [shim]
+        return EbpfFeed(proc, witness, self._probe, roots, adopt=running)
 
 
 def _override(variable: str, value: str) -> str:

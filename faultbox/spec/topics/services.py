@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from faultbox.model.errors import SpecError
-from faultbox.model.services import TEST_DRIVER, Interface, Program, Service
+from faultbox.model.services import TEST_DRIVER, Interface, Service
+from faultbox.model.sources import Program
 from faultbox.protocols import protocol
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
 from faultbox.spec.inputs import normalised
@@ -80,7 +81,9 @@ def _relocated(service: Service, relocate: Callable[[Path], Path]) -> Service:
             return text
         return f"{flag}{now}"
 
-    source = Program(moved(service.source.binary))
+    source = service.source
+    if isinstance(source, Program):
+        source = Program(moved(source.binary))
     return replace(
         service, source=source, args=tuple(map(moved, service.args)), cwd=moved(service.cwd)
     )

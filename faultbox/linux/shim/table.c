@@ -1,21 +1,15 @@
 /* The hot path: answers from the table what it can, and passes the rest to Faultbox. */
 #include <errno.h>
-#include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/ptrace.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "shim.h"
 
-/* Older headers lack these. */
-#define NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
-#define SYNC_WAKE_UP 1UL
-
-static int listener = -1;
+bool (*respond)(uint64_t id, bool proceed, int error, int64_t value);
 
 /* Held from a call's count to its answer, so that SYNCED accounts for all that has had effect. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -33,16 +27,31 @@ static void flush_locked(void)
     reports_length = 0;
 }
 
-static bool respond(uint64_t id, bool proceed, int error, int64_t value)
+/* The questions that Faultbox has yet to answer. An answer must not wait for `lock`. */
+static pthread_mutex_t pending_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t *pending;
+static size_t pending_count, pending_room;
+
+static void add_pending(uint64_t id)
 {
-    struct seccomp_notif_resp response = {id, value, -error, proceed ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0};
-    int result;
-    do
-        result = ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
-    while (result < 0 && errno == EINTR);
-    if (result < 0 && errno != ENOENT) /* ENOENT: the caller is gone. */
-        die("answer a syscall");
-    return result == 0;
+    pthread_mutex_lock(&pending_lock);
+    if (pending_count == pending_room && !(pending = reallocarray(pending, pending_room += 256, sizeof id)))
+        die("allocate memory");
+    pending[pending_count++] = id;
+    pthread_mutex_unlock(&pending_lock);
+}
+
+static bool remove_pending(uint64_t id)
+{
+    pthread_mutex_lock(&pending_lock);
+    size_t i = 0;
+    while (i < pending_count && pending[i] != id)
+        i++;
+    bool found = i < pending_count;
+    if (found)
+        pending[i] = pending[--pending_count];
+    pthread_mutex_unlock(&pending_lock);
+    return found;
 }
 
 static void report(const struct seccomp_notif *call, const struct entry *entry, const char *path)
@@ -70,6 +79,7 @@ static void ask(const struct seccomp_notif *call, const struct entry *entry, cha
     message.head = (struct ask){ASK, call->pid, call->id, call->data.instruction_pointer, {0}, entry->nr, unreadable};
     memcpy(message.head.args, call->data.args, sizeof message.head.args);
     char *end = stpcpy(stpcpy(message.paths, paths[0]) + 1, paths[1]) + 1;
+    add_pending(call->id);
     flush_locked();
     send_message(&message, end - (char *)&message, fd);
     if (fd >= 0)
@@ -92,7 +102,7 @@ static bool covers(const struct entry *entry, const char *path)
     return !(entry->flags & ENTRY_SPARES && is_spared(path));
 }
 
-static void decide(const struct seccomp_notif *call)
+static void decide_locked(const struct seccomp_notif *call)
 {
     static char paths[2][PATH_ROOM];
     unsigned nr = call->data.nr;
@@ -124,32 +134,11 @@ static void decide(const struct seccomp_notif *call)
     respond(call->id, true, 0, 0);
 }
 
-static void *answer_for_ever(void *unused)
+void decide(const struct seccomp_notif *call)
 {
-    for (;;) {
-        struct seccomp_notif call = {0};
-        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
-            pthread_mutex_lock(&lock);
-            decide(&call);
-            pthread_mutex_unlock(&lock);
-        } else if (errno == ENOENT) {
-            struct pollfd state = {listener, POLLIN, 0};
-            if (poll(&state, 1, 0) > 0 && state.revents & POLLHUP)
-                return unused;
-        } else if (errno != EINTR) {
-            die("receive a syscall");
-        }
-    }
-}
-
-void start_answering(int fd)
-{
-    pthread_t thread;
-    listener = fd;
-    /* Halves the cost of a call, where the kernel has it. */
-    ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
-    if ((errno = pthread_create(&thread, NULL, answer_for_ever, NULL)))
-        die("start a thread");
+    pthread_mutex_lock(&lock);
+    decide_locked(call);
+    pthread_mutex_unlock(&lock);
 }
 
 static bool is_valid_table(const struct table *head, size_t length)
@@ -191,6 +180,8 @@ bool set_table(const void *message, size_t length)
 
 void answer(const struct answer *message)
 {
+    if (!remove_pending(message->id))
+        return;
     bool following = message->hide_vdso_from && follow_exec(message->hide_vdso_from);
     respond(message->id, message->proceed, message->error, message->value);
     /* An exec that fails must stop too, so that we can let go. */
@@ -213,5 +204,20 @@ void send_synced(void)
     pthread_mutex_lock(&lock);
     flush_locked();
     send_message(&counts, sizeof counts, -1);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Closes the channel, and lets through all that waited for it and all that comes later. */
+void forget_run(void)
+{
+    pthread_mutex_lock(&lock);
+    memset(first_entry, 0, sizeof first_entry);
+    free(table);
+    table = NULL;
+    reports_length = 0;
+    close(channel);
+    channel = -1;
+    while (pending_count)
+        respond(pending[--pending_count], true, 0, 0);
     pthread_mutex_unlock(&lock);
 }

@@ -1,0 +1,54 @@
+/* Brings calls from the seccomp listener, on a thread that does nothing else. */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/ioctl.h>
+
+#include "shim.h"
+
+/* Older headers lack these. */
+#define NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SYNC_WAKE_UP 1UL
+
+static int listener;
+
+static bool respond_to_listener(uint64_t id, bool proceed, int error, int64_t value)
+{
+    struct seccomp_notif_resp response = {id, value, -error, 0};
+    if (proceed)
+        response = (struct seccomp_notif_resp){id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    int result;
+    do
+        result = ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    while (result < 0 && errno == EINTR);
+    if (result < 0 && errno != ENOENT) /* ENOENT: the caller is gone. */
+        die("answer a syscall");
+    return result == 0;
+}
+
+static void *answer_for_ever(void *unused)
+{
+    for (;;) {
+        struct seccomp_notif call = {0};
+        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
+            decide(&call);
+        } else if (errno == ENOENT) {
+            struct pollfd state = {listener, POLLIN, 0};
+            if (poll(&state, 1, 0) > 0 && state.revents & POLLHUP)
+                return unused;
+        } else if (errno != EINTR) {
+            die("receive a syscall");
+        }
+    }
+}
+
+void start_answering(int fd)
+{
+    pthread_t thread;
+    listener = fd;
+    respond = respond_to_listener;
+    /* Halves the cost of a call, where the kernel has it. */
+    ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
+    if ((errno = pthread_create(&thread, NULL, answer_for_ever, NULL)))
+        die("start a thread");
+}

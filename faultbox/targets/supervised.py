@@ -1,0 +1,179 @@
+"""A service that Faultbox starts behind a shim, as a program or as a container."""
+
+import concurrent.futures
+import contextlib
+import os
+import signal
+from abc import abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from faultbox.faults.engine import RuleEngine
+from faultbox.linux.files import real_path
+from faultbox.linux.seccomp import build_filter
+from faultbox.linux.shim_link import ShimFailure, ShimLink
+from faultbox.linux.wire import Identity
+from faultbox.model.errors import FaultboxError, LaunchError
+from faultbox.model.observations import Territory
+from faultbox.model.places import Places
+from faultbox.model.results import ServiceLog
+from faultbox.model.services import Service, Stream
+from faultbox.targets.base import Exit, Surroundings, Target
+from faultbox.targets.decoders import line_decoder
+from faultbox.targets.injector import Injector
+from faultbox.targets.output import Output
+from faultbox.targets.taps import Connections, Tap
+
+STOP_GRACE = 2.0
+_STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+
+class SupervisedTarget(Target):
+    def __init__(self, service: Service, surroundings: Surroundings) -> None:
+        super().__init__(service, surroundings)
+        self.link: ShimLink | None = None
+        self._outputs = {s: Output(surroundings.loop, self._line_observer(s)) for s in _STREAMS}
+        self._filtered = surroundings.filters[service.name]
+        self._stopping = False
+        self._may_have_daemonised = False
+
+    @abstractmethod
+    def _start_shim(self) -> ShimLink:
+        """A shim that waits to launch the service. Give the link `self._on_break`."""
+
+    @abstractmethod
+    def _remove_shim(self) -> None:
+        """Closes the link, and returns once nothing is left. `_start_shim` may have failed."""
+
+    @abstractmethod
+    def _view(self, link: ShimLink) -> tuple[Places, Territory]:
+        """The service's folders, as it sees them."""
+
+    @abstractmethod
+    def _identity(self, link: ShimLink) -> Identity | None: ...
+
+    @abstractmethod
+    def _explain(self, failure: ShimFailure) -> LaunchError: ...
+
+    def start(self) -> None:
+        self.link = link = self._start_shim()
+        link.exited.add_done_callback(self._exited)
+        link.listen()
+        taps = self._engage(link, running=False)
+        watched = frozenset().union(*(tap.conditions for tap in taps))
+        seccomp_filter = build_filter(self._filtered, watched) if self.service.seccomp else b""
+        pipes = [output.open_pipe() for output in self._outputs.values()]
+        try:
+            link.launch(seccomp_filter, self._identity(link), pipes)
+        finally:
+            for pipe in pipes:
+                os.close(pipe)
+        link.child_pid.result()
+
+    def can_resume(self, surroundings: Surroundings) -> bool:
+        link, wanted = self.link, surroundings.filters[self.service.name]
+        if not link or link.lost.done() or wanted != self._filtered:
+            return False
+        self._await_imminent_exit(link)
+        return self.service.reuse and not self.crashed.done()
+
+    def resume(self) -> None:
+        assert self.link
+        self._engage(self.link, running=True)
+
+    def suspend(self) -> None:
+        with contextlib.suppress(FaultboxError):
+            if self.injector:
+                self.injector.withdraw()
+        self._close_watch()
+        for output in self._outputs.values():
+            output.drain()
+
+    def settle(self) -> None:
+        if self.link:
+            self._await_imminent_exit(self.link)
+        super().settle()
+        for output in self._outputs.values():
+            output.drain()
+
+    def stop(self) -> None:
+        self._stopping = True
+        if self.link:
+            self.link.signal(signal.SIGTERM)
+            gone: list[Future[Any]] = [self.link.exited, self.link.lost]
+            if self.link.child_pid.done():
+                concurrent.futures.wait(gone, STOP_GRACE, "FIRST_COMPLETED")
+        with contextlib.ExitStack() as steps:
+            for output in self._outputs.values():
+                steps.callback(output.close)
+            steps.callback(self._close_watch)
+            self._remove_shim()
+
+    def last_lines(self) -> list[str]:
+        return [line for output in self._outputs.values() for line in output.last_lines(5)]
+
+    def save_logs(self) -> list[ServiceLog]:
+        name = self.service.name
+        logs = [ServiceLog(name, s, self.surroundings.folder / f"{name}.{s}") for s in _STREAMS]
+        for log in logs:
+            self._outputs[log.stream].move_to(log.path)
+        return logs
+
+    def _on_break(self, error: FaultboxError) -> None:
+        self.surroundings.on_error(error)
+
+    def _engage(self, link: ShimLink, running: bool) -> list[Tap]:
+        """Gives the service this test's rule engine and leak watch."""
+        service, around = self.service, self.surroundings
+        proc, shim_pid, _ = link.hello.result()
+        places, territory = self._view(link)
+        engine = RuleEngine(
+            service.name,
+            around.choices,
+            places,
+            around.addresses,
+            lambda path: real_path(territory.root, path),
+        )
+        link.decider = injector = Injector(
+            engine, link, self._filtered, around.events, self._on_break
+        )
+        self.injector = injector if service.seccomp else None
+        self.emit("service_started", places.fields, after=service.depends_on)
+        if around.watching:
+            witness = around.witness_for(service, places, territory)
+            self.watch = around.watching.launched(proc, shim_pid, witness, service.seccomp, running)
+        taps: list[Tap] = [self.watch] if self.watch else []
+        if len(around.suite.services) > 1:
+            taps.append(Connections(service.name, proc, around.addresses, around.events))
+        injector.serve(taps)
+        return taps
+
+    def _exited(self, status: Future[int]) -> None:
+        assert self.link
+        if self._stopping:
+            return
+        if failure := self.link.failure:
+            self.crashed.set_exception(self._explain(failure))
+            return
+        for output in self._outputs.values():
+            output.drain()
+        exit = Exit(status.result())
+        self.emit("service_exited", exit.fields)
+        self.crashed.set_result(exit)
+
+    def _await_imminent_exit(self, link: ShimLink) -> None:
+        """A client sees a dying service's connections close before the shim sees it exit."""
+        if self.crashed.done() or self._may_have_daemonised or not link.child_pid.done():
+            return
+        if link.proc.is_exiting(link.child_pid.result()):
+            self._may_have_daemonised = not concurrent.futures.wait([self.crashed], 0.5).done
+
+    def _line_observer(self, stream: Stream) -> Callable[[str], None] | None:
+        decoders = [line_decoder(each) for each in self.service.observe if each.stream == stream]
+
+        def observe(line: str) -> None:
+            for decode in decoders:
+                self.surroundings.events.emit(stream, self.service.name, decode(line))
+
+        return observe if decoders else None
