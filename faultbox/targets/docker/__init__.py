@@ -1,0 +1,1 @@
+"""What containers need from the Docker engine."""
