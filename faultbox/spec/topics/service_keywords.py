@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
+from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
 from faultbox.model.rules import Record
 from faultbox.model.services import DATA_DIR_PLACEHOLDER, Healthcheck, Observer, Operation, Service
@@ -47,12 +48,30 @@ def _folder(call: Call, written: str) -> str:
     return str(normalised(call.folder / written))
 
 
+def inside_path(written: str, what: str) -> str:
+    """A path as a container or an attached process sees it."""
+    if not written.startswith("/"):
+        raise SpecError(
+            f'service(): "{written}" in {what} is not an absolute path',
+            "Write the whole path, as the service sees it.",
+        )
+    return written
+
+
 def _cwd(call: Call, given: CallArguments, keyword: str) -> str:
-    return _folder(call, _text(call, given, keyword))
+    written = _text(call, given, keyword)
+    if given.has("binary") or written.startswith(DATA_DIR_PLACEHOLDER):
+        return _folder(call, written)
+    return inside_path(written, "cwd=")
 
 
 def _volumes(call: Call, given: CallArguments, keyword: str) -> tuple[str, ...]:
-    return tuple(_folder(call, written) for written in _texts(call, given, keyword))
+    if given.has("binary"):
+        return tuple(_folder(call, written) for written in _texts(call, given, keyword))
+    if given.has("attach"):
+        return tuple(inside_path(written, "volumes=") for written in _texts(call, given, keyword))
+    # A container's are part of its source.
+    return ()
 
 
 def _files(call: Call, given: CallArguments, keyword: str) -> tuple[str, ...]:
@@ -100,6 +119,10 @@ def _flag(call: Call, given: CallArguments, keyword: str) -> bool:
     return given.required(keyword, bool)
 
 
+def _function(call: Call, given: CallArguments, keyword: str) -> Callback | None:
+    return given.function(keyword)
+
+
 KEYWORDS: dict[str, Callable[[Call, CallArguments, str], Any]] = {
     "args": _texts,
     "env": _env,
@@ -114,4 +137,7 @@ KEYWORDS: dict[str, Callable[[Call, CallArguments, str], Any]] = {
     "files": _files,
     "volumes": _volumes,
     "nondeterministic_ok": categories,
+    "reuse": _flag,
+    "seed": _function,
+    "reset": _function,
 }

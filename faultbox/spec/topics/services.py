@@ -7,11 +7,11 @@ from pathlib import Path
 
 from faultbox.model.errors import SpecError
 from faultbox.model.services import TEST_DRIVER, Interface, Service
-from faultbox.model.sources import Program
+from faultbox.model.sources import Container, Program
 from faultbox.protocols import protocol
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
-from faultbox.spec.inputs import normalised
-from faultbox.spec.topics.service_keywords import KEYWORDS, checked_text
+from faultbox.spec.topics.service_keywords import KEYWORDS
+from faultbox.spec.topics.service_sources import SOURCE_KEYWORDS, checked_port, read_source
 from faultbox.spec.topics.steps import step_methods
 from faultbox.spec.values import Ref, Struct
 
@@ -21,11 +21,9 @@ _NAME = re.compile(r"[^\W_][\w.-]{0,59}")
 
 def _interface(call: Call) -> Ref:
     given = call.bind("name", "protocol", "port")
-    name, port = _name(given), given.required("port", int)
+    name, port = _name(given), checked_port(given.required("port", int))
     if name == "name":
         raise SpecError('an interface cannot be called "name"', "It would hide the service's name.")
-    if not 1 <= port <= 65535:
-        raise SpecError(f"{port} is not a port", "Give a number from 1 to 65535.")
     spoken = given.required("protocol", str)
     protocol(spoken)
     return call.context.refs.add(Interface("", name, spoken, port), f'interface("{name}")')
@@ -34,23 +32,25 @@ def _interface(call: Call) -> Ref:
 def _service(call: Call) -> Struct:
     call.require_top_level()
     leading = 1 if len(call.args) > 1 and holds(call.args[1], Interface) else 2
-    given = replace(call, args=call.args[:leading]).bind("name", "binary", keywords=tuple(KEYWORDS))
+    keywords = (*KEYWORDS, *SOURCE_KEYWORDS)
+    given = replace(call, args=call.args[:leading]).bind("name", "binary", keywords=keywords)
     name = _name(given)
-    service = Service(
-        name,
-        _source(call, given),
-        call.folder,
-        call.location,
-        tuple(_attached(name, item) for item in call.args[leading:]),
-        cwd=str(call.context.sources.root.path.parent),
-    )
+    declared = tuple(_owned(name, item) for item in call.args[leading:])
+    source, interfaces = read_source(call, given, declared)
+    cwd = str(call.context.sources.root.path.parent) if isinstance(source, Program) else ""
+    service = Service(name, source, call.folder, call.location, interfaces, cwd=cwd)
     for keyword, read in KEYWORDS.items():
         if given.has(keyword):
             service = replace(service, **{keyword: read(call, given, keyword)})
     if service.syscalls and not service.seccomp:
         raise SpecError("syscalls= has no effect with seccomp=False", "Remove one of them.")
+    if service.reset and not service.reuse:
+        raise SpecError(
+            "reset= needs reuse=True", "A service that starts afresh for each test takes seed=."
+        )
     service = _relocated(service, call.context.sources.inputs.relocate)
     _check_unique(service, call.context.services.values())
+    _check_ports(service, call.context.services.values())
     call.context.services[name] = service
     return _service_struct(call, service)
 
@@ -65,13 +65,6 @@ def _name(given: CallArguments) -> str:
     return name
 
 
-def _source(call: Call, given: CallArguments) -> Program:
-    binary = checked_text(given.get("binary", str, ""), "binary")
-    if not binary:
-        raise SpecError("service() needs a program to start", "Give its path after the name.")
-    return Program(str(normalised(call.folder / binary)) if "/" in binary else binary)
-
-
 def _relocated(service: Service, relocate: Callable[[Path], Path]) -> Service:
     """In a replay, absolute paths into the original folder lead to the bundle's copies."""
 
@@ -81,15 +74,16 @@ def _relocated(service: Service, relocate: Callable[[Path], Path]) -> Service:
             return text
         return f"{flag}{now}"
 
-    source = service.source
-    if isinstance(source, Program):
-        source = Program(moved(source.binary))
+    # The paths of other sources are not this machine's.
+    if not isinstance(service.source, Program):
+        return service
+    source = Program(moved(service.source.binary))
     return replace(
         service, source=source, args=tuple(map(moved, service.args)), cwd=moved(service.cwd)
     )
 
 
-def _attached(service: str, value: object) -> Interface:
+def _owned(service: str, value: object) -> Interface:
     interface = unwrap(value, Interface, "service(): after the program comes interface(...)")
     if interface.service:
         raise SpecError(f"the interface {interface} belongs to another service")
@@ -117,12 +111,31 @@ def _check_unique(service: Service, others: Iterable[Service]) -> None:
                     f"FAULTBOX_{_variable(interface)}, in the environment",
                     "Rename one of them.",
                 )
-            if taken.port == interface.port:
-                raise SpecError(
-                    f"the interfaces {taken} and {interface} both have port {interface.port}",
-                    "Give each its own port.",
-                )
         earlier.append(interface)
+
+
+def _check_ports(service: Service, others: Iterable[Service]) -> None:
+    own = [(each.port, str(each)) for each in service.interfaces]
+    on_host = [use for each in (*others, service) for use in _host_ports(each)]
+    on_host_fix = "Give each its own port; a container takes ports={inside: host}."
+    for uses, fix in ((own, "Give each its own port."), (on_host, on_host_fix)):
+        users: dict[int, str] = {}
+        for port, user in uses:
+            if port in users:
+                raise SpecError(f"{users[port]} and {user} both have port {port}", fix)
+            users[port] = user
+
+
+def _host_ports(service: Service) -> list[tuple[int, str]]:
+    source = service.source
+    if not isinstance(source, Program | Container):
+        return []
+    published = source.ports if isinstance(source, Container) else {}
+    by_inside = {
+        inside: (host, f'ports[{inside}] of "{service.name}"') for inside, host in published.items()
+    }
+    by_inside |= {each.port: (each.outer_port, str(each)) for each in service.interfaces}
+    return list(by_inside.values())
 
 
 def _variable(interface: Interface) -> str:
@@ -131,17 +144,18 @@ def _variable(interface: Interface) -> str:
 
 def _service_struct(call: Call, service: Service) -> Struct:
     ref = call.context.refs.add(service, f'the service "{service.name}"')
-    interfaces = {each.name: _interface_struct(call, each) for each in service.interfaces}
+    interfaces = {each.name: _interface_struct(call, service, each) for each in service.interfaces}
     return Struct({"name": service.name}, step_methods(ref, service.interfaces) | interfaces, ref)
 
 
-def _interface_struct(call: Call, interface: Interface) -> Struct:
+def _interface_struct(call: Call, service: Service, interface: Interface) -> Struct:
     ref = call.context.refs.add(interface, f"the interface {interface}")
+    contained = isinstance(service.source, Container)
     fields = {
         "addr": interface.address,
         "host": interface.host,
-        "port": interface.port,
-        "internal_addr": interface.address,
+        "port": interface.outer_port,
+        "internal_addr": f"{service.name}:{interface.port}" if contained else interface.address,
     }
     return Struct(fields, step_methods(ref, [interface]), ref)
 

@@ -9,6 +9,7 @@ from faultbox.model.errors import SpecError
 from faultbox.model.quantities import parse_duration, parse_probability
 from faultbox.model.rules import Action, Allow, Delay, Deny, Record, Short, SyscallRule
 from faultbox.model.services import Interface, Operation, Service
+from faultbox.model.sources import Remote
 from faultbox.spec import unsupported
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
 from faultbox.spec.values import Ref
@@ -96,6 +97,11 @@ def _target(call: Call, value: object) -> Service:
     if holds(value, Interface):
         unsupported.refuse("target", "interface")
     service = unwrap(value, Service, f"{call.name}() needs a service first")
+    if isinstance(service.source, Remote):
+        raise SpecError(
+            f'the syscalls of "{service.name}" cannot be faulted or traced: it is remote',
+            f"Fault a service that calls it, as in connect=deny(..., to={service.interfaces[0]}).",
+        )
     if not service.seccomp:
         raise SpecError(
             f'the syscalls of "{service.name}" cannot be faulted or traced: it has seccomp=False',
