@@ -1,7 +1,8 @@
-# `demo`, `test`, `lint` and `bench` each do all of their own set-up on Debian or Ubuntu.
+# `demo`, `test`, `lint`, `bench` and `image` each do all of their own set-up on Debian or Ubuntu.
 
 VENV ?= .venv
 PYTEST_ARGS ?=
+IMAGE ?= faultbox
 
 # Debian packages. With PACKAGE:PROGRAM, the program will do wherever it came from.
 DEMO_PACKAGES := gcc:$(firstword $(CC)) libc6-dev libseccomp2
@@ -15,7 +16,7 @@ SHIM_SOURCES := faultbox/linux/shim $(wildcard faultbox/linux/shim/*.[ch]) scrip
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench clean demo-packages test-packages
+.PHONY: demo test lint bench image clean demo-packages test-packages
 .NOTPARALLEL:
 
 demo: demo-packages $(VENV)/.installed $(SHIM)
@@ -33,10 +34,13 @@ lint: demo-packages $(VENV)/.installed-dev
 bench: test-packages $(VENV)/.installed $(SHIM)
 	$(IN_VENV) sh -ec 'for benchmark in bench/*.py; do python "$$benchmark"; done'
 
+image:
+	image/build $(IMAGE)
+
 clean:
 	rm -rf build dist *.egg-info $(SHIM) .hypothesis .import_linter_cache .mypy_cache \
 		.pytest_cache .ruff_cache
-	find faultbox tests -name __pycache__ -prune -exec rm -rf {} +
+	find faultbox image tests -name __pycache__ -prune -exec rm -rf {} +
 	if [ -f $(VENV)/pyvenv.cfg ]; then rm -rf $(VENV); fi
 
 demo-packages:

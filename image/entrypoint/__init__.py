@@ -1,0 +1,1 @@
+"""What the `faultbox` command does in the image, beyond what it does anywhere."""
