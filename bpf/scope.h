@@ -12,11 +12,11 @@ BPF_HASH(phases, u32, u32, 1024);
 /* Each service's counters, and how often each reported call has been made. */
 BPF_HASH(counts, u64, u64, 32768);
 
-enum counter { LOST, MONOTONIC };
+enum counter { LOST, MONOTONIC, EXECS };
 
 static __always_inline void count(u32 service, enum counter counter)
 {
-    u64 key = (u64)service << 1 | counter, *value = counts.lookup(&key);
+    u64 key = (u64)service << 2 | counter, *value = counts.lookup(&key);
     if (value)
         __sync_fetch_and_add(value, 1);
 }
@@ -58,6 +58,14 @@ int on_sched_process_fork(struct bpf_raw_tracepoint_args *context)
         enrol(child, root->service);
     else if (member)
         enrol(child, member->service);
+    return 0;
+}
+
+int on_sched_process_exec(struct bpf_raw_tracepoint_args *context)
+{
+    struct member *member = member_of(context->args[0]);
+    if (member)
+        count(member->service, EXECS);
     return 0;
 }
 

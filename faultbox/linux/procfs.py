@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 _PF_EXITING = 0x4
+_PF_KTHREAD = 0x200000
 
 
 class ProcFS:
@@ -55,6 +56,21 @@ class ProcFS:
             if line.startswith(f"{field}:"):
                 return line.split()[1:]
         return []
+
+    def inner_id(self, pid: int) -> int:
+        """A thread's id in its own PID namespace."""
+        return int(self.status(pid, "NSpid")[-1])
+
+    def namespace(self, pid: int | str, kind: str) -> int:
+        return os.stat(f"{pid}/ns/{kind}", dir_fd=self._folder).st_ino
+
+    def is_kernel_thread(self, pid: int) -> bool:
+        stat = self._stat(pid)
+        return bool(stat and int(stat[6]) & _PF_KTHREAD)
+
+    def ancestors(self, pid: int) -> Iterator[int]:
+        while pid := self.parent(pid):
+            yield pid
 
     def is_exiting(self, pid: int) -> bool:
         """True from the moment a process starts to die, before its sockets close."""

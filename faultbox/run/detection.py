@@ -22,7 +22,8 @@ class Detection:
     def __init__(self, suite: Suite, options: RunOptions) -> None:
         self.suite = suite
         self.contract = _in_force(suite.contract, options)
-        self.watching = Watching() if self.contract.level == "L1" and suite.services else None
+        detects = self.contract.level == "L1" and suite.services
+        self.watching = Watching(self.contract.declared) if detects else None
         self.gaps: dict[str, None] = {}
 
     def close(self) -> None:

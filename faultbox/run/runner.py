@@ -105,6 +105,7 @@ class Runner:
             resources=self._shared,
             filters=dict(self._filters),
             on_error=ending.fail,
+            pause=lambda seconds: ending.wait(timeout=seconds),
             watching=self.detection.watching,
             witness_for=leaks.witness_for,
         )

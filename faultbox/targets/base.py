@@ -44,6 +44,8 @@ class Surroundings:
     filters: Mapping[str, frozenset[str]]
     # Ends the test as errored. May be called from any thread.
     on_error: Callable[[FaultboxError], None]
+    # Sleeps, unless the test ends meanwhile.
+    pause: Callable[[float], None]
     # None when the contract detects nothing.
     watching: Watching | None
     witness_for: Callable[[Service, Places, Territory], Witness]
@@ -54,20 +56,20 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Exit:
-    """A wait status."""
+    """A wait status; None for a process that is not our child."""
 
-    status: int
+    status: int | None
 
     @property
     def signal_name(self) -> str:
-        if not os.WIFSIGNALED(self.status):
+        if self.status is None or not os.WIFSIGNALED(self.status):
             return ""
         number = os.WTERMSIG(self.status)
         return signal.Signals(number).name if number < signal.SIGRTMIN else f"signal {number}"
 
     @property
     def shell_code(self) -> int:
-        code = os.waitstatus_to_exitcode(self.status)
+        code = os.waitstatus_to_exitcode(self.status or 0)
         return code if code >= 0 else 128 - code
 
     @property
@@ -76,6 +78,8 @@ class Exit:
         return {"signal": name} if name else {"exit_code": str(self.shell_code)}
 
     def __str__(self) -> str:
+        if self.status is None:
+            return "ended"
         name = self.signal_name
         return f"was killed by {name}" if name else f"exited with status {self.shell_code}"
 

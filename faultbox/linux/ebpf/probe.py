@@ -6,7 +6,7 @@ import os
 import select
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from faultbox.linux.ebpf.records import Record
 RING_PAGES = 4096
 # Records taken off the ring but not yet delivered: at most about 130 MB.
 _MOST_WAITING = 50_000
-_LOST, _MONOTONIC = 0, 1
+_COUNTERS = range(3)
 
 
 class ProcessIdentity(NamedTuple):
@@ -31,12 +31,13 @@ class ProcessIdentity(NamedTuple):
 class Totals(NamedTuple):
     lost: int
     monotonic_reads: int
+    execs: int
 
 
 @dataclass
 class _Subscriber:
     deliver: Callable[[Record], None]
-    roots: list[int]
+    roots: set[int]
     adopts: bool
     skipped_before: int
     undelivered: int = 0
@@ -83,21 +84,21 @@ class Probe:
         self._reader.join()
         self._resources.close()
 
-    def subscribe(
-        self, roots: Iterable[ProcessIdentity], adopt: bool, deliver: Callable[[Record], None]
-    ) -> int:
-        """Watches all that `roots` fork from now on; with `adopt`, the roots themselves too."""
-        keys = [root.namespace | root.pid << 32 for root in roots]
+    def subscribe(self, adopt: bool, deliver: Callable[[Record], None]) -> int:
+        """Watches all that its roots fork from now on; with `adopt`, the roots themselves too."""
         with self._lock:
             service = next(self._numbers)
-            self._subscribers[service] = _Subscriber(deliver, keys, adopt, self._skipped_runs())
-            for counter in (_LOST, _MONOTONIC):
-                self._maps["counts"].set(service << 1 | counter, 0)
+            self._subscribers[service] = _Subscriber(deliver, set(), adopt, self._skipped_runs())
+            for counter in _COUNTERS:
+                self._maps["counts"].set(service << 2 | counter, 0)
             self.set_phase(service, 0)
-            for key in keys:
-                self._maps["roots"].set(key, service | adopt << 32)
             self._update_adopting()
         return service
+
+    def add_root(self, service: int, root: ProcessIdentity) -> None:
+        subscriber, key = self._subscribers[service], root.namespace | root.pid << 32
+        subscriber.roots.add(key)
+        self._maps["roots"].set(key, service | subscriber.adopts << 32)
 
     def set_phase(self, service: int, phase: int) -> None:
         self._maps["phases"].set(service, phase)
@@ -110,9 +111,9 @@ class Probe:
             self.drain()
             subscriber = self._subscribers.pop(service)
             self._update_adopting()
-        lost = self.take_count(service << 1 | _LOST) + subscriber.undelivered
-        lost += self._skipped_runs() - subscriber.skipped_before
-        return Totals(lost, self.take_count(service << 1 | _MONOTONIC))
+        lost, monotonic, execs = (self.take_count(service << 2 | each) for each in _COUNTERS)
+        lost += subscriber.undelivered + self._skipped_runs() - subscriber.skipped_before
+        return Totals(lost, monotonic, execs)
 
     def take_count(self, key: int) -> int:
         """How many calls a record stands for."""

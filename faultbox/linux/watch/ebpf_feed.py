@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from faultbox.linux import sockets, syscalls
 from faultbox.linux.carrier import Question
@@ -27,21 +27,33 @@ from faultbox.model.observations import (
 _DEVICES = {1 << 20 | 8: "/dev/random", 1 << 20 | 9: "/dev/urandom"}
 
 
-def identity_of(proc: ProcFS, pid: int) -> ProcessIdentity:
-    namespace = os.stat(proc.path(f"{pid}/ns/pid")).st_ino
-    return ProcessIdentity(namespace, int(proc.status(pid, "NSpid")[-1]))
-
-
 class EbpfFeed(Feed):
     def __init__(
-        self, proc: ProcFS, witness: Witness, probe: Probe, roots: Iterable[int], adopt: bool
+        self,
+        proc: ProcFS,
+        witness: Witness,
+        probe: Probe,
+        roots: Callable[[], Iterable[int]],
+        adopt: bool,
+        outer_id: Callable[[int], int] = int,
     ) -> None:
+        """`outer_id` turns a thread's id in its own namespace into that in `proc`."""
         super().__init__(proc, witness)
         self._probe = probe
         self._folded: dict[int, Observation] = {}
         self._last_space: AddressSpace | None = None
-        identities = [identity_of(proc, pid) for pid in roots]
-        self._number = probe.subscribe(identities, adopt, self._deliver)
+        self._outer_id = outer_id
+        # Once closed: how many programs the service started.
+        self.execs = 0
+        self._number = probe.subscribe(adopt, self._deliver)
+        try:
+            # Again, for what a running service forked before its parent became a root.
+            for _ in range(3 if adopt else 1):
+                for pid in roots():
+                    self._add_root(pid)
+        except OSError:
+            probe.unsubscribe(self._number)
+            raise
 
     def enter(self, phase: Phase) -> None:
         super().enter(phase)
@@ -54,7 +66,7 @@ class EbpfFeed(Feed):
         self._probe.drain()
 
     def close(self) -> None:
-        lost, monotonic_reads = self._probe.unsubscribe(self._number)
+        lost, monotonic_reads, self.execs = self._probe.unsubscribe(self._number)
         self.witness.saw_monotonic_reads(monotonic_reads)
         for key, observation in self._folded.items():
             if (repeats := self._probe.take_count(key) - 1) > 0:
@@ -63,6 +75,11 @@ class EbpfFeed(Feed):
             self.witness.missed(
                 "eBPF lost events, which came faster than they were read or in too long a sendmmsg"
             )
+
+    def _add_root(self, pid: int) -> None:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            identity = ProcessIdentity(self.proc.namespace(pid, "pid"), self.proc.inner_id(pid))
+            self._probe.add_root(self._number, identity)
 
     def _deliver(self, record: Record) -> None:
         phase, (instruction, *stack) = Phase(record.phase), record.site
@@ -82,7 +99,7 @@ class EbpfFeed(Feed):
         """A process that has just been killed most likely shared its code with the last one."""
         for pid in (record.process, record.thread):
             with contextlib.suppress(OSError):
-                self._last_space = AddressSpace(self.proc, pid)
+                self._last_space = AddressSpace(self.proc, self._outer_id(pid))
                 break
         return self._last_space
 

@@ -39,6 +39,7 @@ class Layout:
     # Where each of its symbols keeps that value.
     slots: dict[int, str]
     tail: int
+    image: bytes
 
 
 @cache
@@ -184,4 +185,4 @@ def _parse(image: bytes) -> Layout:
     tail = (used + 15) // 16 * 16
     if image[tail:].startswith(_SIGNATURE):
         raise UnpatchableError("Faultbox is itself being watched")
-    return Layout(entries, slots, tail)
+    return Layout(entries, slots, tail, image)

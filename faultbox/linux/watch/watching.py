@@ -5,10 +5,12 @@ from functools import cached_property
 
 from faultbox.linux.ebpf.bytecode import UnavailableError
 from faultbox.linux.ebpf.probe import Probe
+from faultbox.linux.process_tree import ProcessTree
 from faultbox.linux.procfs import ProcFS
 from faultbox.linux.watch import vdso
 from faultbox.linux.watch.ebpf_feed import EbpfFeed
 from faultbox.linux.watch.feed import Feed
+from faultbox.linux.watch.running import RunningWatch
 from faultbox.linux.watch.seccomp_feed import SeccompFeed
 from faultbox.linux.watch.watch import VdsoMethod, Watch
 from faultbox.model.errors import UsageError
@@ -16,7 +18,9 @@ from faultbox.model.observations import Witness
 
 
 class Watching:
-    def __init__(self) -> None:
+    def __init__(self, declared: bool = False) -> None:
+        """Only a `declared` contract lets us patch a process that is not ours."""
+        self._declared = declared
         # Why the better method is not in use; empty when it is.
         self.no_ebpf = _override("FAULTBOX_WATCH", "seccomp")
         self.no_patch = _override("FAULTBOX_VDSO", "hide")
@@ -56,10 +60,23 @@ class Watching:
         method = self.vdso_method if filtered else None
         return Watch(feed, method, lambda: proc.descendants(shim)) if feed else None
 
+    def running(self, tree: ProcessTree, witness: Witness) -> Watch | None:
+        """Watches a process that we did not start; None if there is no way to."""
+        if not self._probe:
+            witness.missed("an attached service can be watched only with eBPF")
+            return None
+        if self._declared and self.no_patch:
+            witness.missed(f"its vDSO cannot be patched: {self.no_patch}")
+        feed = EbpfFeed(tree.proc, witness, self._probe, tree.processes, True, tree.outer_id)
+        return RunningWatch(feed, tree, patch=self._declared and not self.no_patch)
+
     def _ebpf_feed(self, proc: ProcFS, witness: Witness, shim: int, running: bool) -> Feed | None:
         if not self._probe:
             return None
-        roots = [shim, *proc.descendants(shim)] if running else [shim]
+
+        def roots() -> list[int]:
+            return [shim, *proc.descendants(shim)] if running else [shim]
+
         return EbpfFeed(proc, witness, self._probe, roots, adopt=running)
 
 

@@ -1,0 +1,130 @@
+"""Finds the process that `attach=` describes."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+
+from faultbox.linux import capabilities
+from faultbox.linux.procfs import ProcFS
+from faultbox.linux.socket_table import listeners_of
+from faultbox.model.addresses import Transport
+from faultbox.model.errors import Code, LaunchError
+from faultbox.model.sources import Attached
+
+NEEDS_PTRACE = "Run Faultbox as root with CAP_SYS_PTRACE (in Docker: --cap-add SYS_PTRACE)."
+_SHARE_PIDS = (
+    "Share the target's PID namespace: --pid container:NAME or --pid host in Docker, "
+    '`pid: "service:NAME"` in Compose, --target in kubectl debug.'
+)
+# These hold a published port on a container's behalf.
+_PORT_FORWARDERS = ("docker-proxy", "rootlessport", "rootlesskit", "conmon")
+_LISTED = 10
+
+
+class AttachError(LaunchError):
+    code = Code.ATTACH_FAILED
+
+
+class NoMatchError(AttachError):
+    """The process may yet start."""
+
+
+class Finder:
+    def __init__(self, proc: ProcFS, wanted: Attached, transport: Transport = "tcp") -> None:
+        self._proc = proc
+        self._wanted = wanted
+        self._transport = transport
+        self._was_refused = False
+        self._port_is_held = False
+
+    def find(self) -> int:
+        """The root of the one tree that matches."""
+        wanted, proc = self._wanted, self._proc
+        ours = {os.getpid(), *proc.descendants(os.getpid())}
+        visible = [pid for pid in proc.numbered() if pid not in ours and proc.command_line(pid)]
+        matches = [pid for pid in visible if wanted.pid in (None, pid)]
+        if wanted.name is not None:
+            matches = self._those(matches, self._has_name)
+        if wanted.container is not None:
+            matches = self._in_container(matches, wanted.container)
+        if wanted.port is not None:
+            matches = self._listening(matches)
+        roots = [pid for pid in matches if not set(proc.ancestors(pid)).intersection(matches)]
+        if len(roots) > 1 and wanted == Attached(container=wanted.container):
+            # The others came through `docker exec`.
+            roots = self._those(roots, lambda pid: proc.inner_id(pid) == 1) or roots
+        if not roots:
+            raise self._no_match(visible)
+        if len(roots) > 1:
+            raise AttachError(
+                f"{wanted} matches {len(roots)} unrelated processes",
+                "Add pid=, name=, port= or container= to pick one:" + self._listed(roots),
+            )
+        return roots[0]
+
+    def _those(self, pids: Iterable[int], test: Callable[[int], object]) -> list[int]:
+        found = []
+        for pid in pids:
+            try:
+                if test(pid):
+                    found.append(pid)
+            except PermissionError:
+                self._was_refused = True
+            except OSError:
+                pass  # It has just ended.
+        return found
+
+    def _names(self, pid: int) -> list[str]:
+        first_word = self._proc.command_line(pid).partition(" ")[0]
+        names = [self._proc.read(f"{pid}/comm").decode(errors="replace").strip(), first_word]
+        with contextlib.suppress(OSError):
+            names.append(self._proc.link(f"{pid}/exe").removesuffix(" (deleted)"))
+        return [*names, *map(os.path.basename, names)]
+
+    def _has_name(self, pid: int) -> bool:
+        return self._wanted.name in self._names(pid)
+
+    def _in_container(self, pids: list[int], name: str) -> list[int]:
+        """Control groups carry a container's id. Only a name needs the engine."""
+        if len(name) < 12 or name.strip("0123456789abcdef"):
+            from faultbox.targets.docker.engine import container_id
+
+            name = container_id(name)
+        return self._those(pids, lambda pid: name.encode() in self._proc.read(f"{pid}/cgroup"))
+
+    def _listening(self, pids: list[int]) -> list[int]:
+        proc, inodes = self._proc, dict[int, set[int]]()
+
+        def listens(pid: int) -> bool:
+            if (namespace := proc.namespace(pid, "net")) not in inodes:
+                found = listeners_of(proc, pid, self._transport)
+                inodes[namespace] = {s.inode for s in found if s.local.port == self._wanted.port}
+            held = inodes[namespace] and not inodes[namespace].isdisjoint(proc.socket_inodes(pid))
+            return bool(held) and self._names(pid)[0] not in _PORT_FORWARDERS
+
+        own = listeners_of(proc, "thread-self", self._transport)
+        self._port_is_held = any(each.local.port == self._wanted.port for each in own)
+        return self._those(pids, listens)
+
+    def _no_match(self, visible: list[int]) -> AttachError:
+        proc, message = self._proc, f"no process matches {self._wanted}"
+        if self._was_refused and not capabilities.has("CAP_SYS_PTRACE"):
+            return AttachError(f"{message} among those that may be inspected", NEEDS_PTRACE)
+        own = proc.namespace("thread-self", "mnt")
+        if not self._those(visible, lambda pid: proc.namespace(pid, "mnt") != own) and not (
+            proc.is_kernel_thread(2)
+        ):
+            return AttachError(f"{message}: only this container's own are visible", _SHARE_PIDS)
+        if self._port_is_held and self._wanted == Attached(port=self._wanted.port):
+            hint = "The port is held by a forwarder, or by a process that is not visible here. "
+            return NoMatchError(message, f"{hint}Name the port inside the container. {_SHARE_PIDS}")
+        newest = sorted(visible, reverse=True)
+        return NoMatchError(message, "Start it first. The newest here are:" + self._listed(newest))
+
+    def _listed(self, pids: list[int]) -> str:
+        # Arguments can hold secrets, and this text goes into a bundle.
+        lines = [
+            f"{pid} {self._proc.command_line(pid).partition(' ')[0]}" for pid in pids[:_LISTED]
+        ]
+        more = [f"and {len(pids) - _LISTED} more"] if len(pids) > _LISTED else []
+        return "\n  ".join(["", *lines, *more])
