@@ -35,7 +35,7 @@ def describe_host() -> dict[str, Any]:
 
 def describe_run(suite: Suite, programs: Mapping[str, Path]) -> dict[str, Any]:
     """`programs` gives each service's resolved program. The result is not masked yet."""
-    described = {path: _describe_program(path) for path in set(programs.values())}
+    described = {path: describe_program(path) for path in set(programs.values())}
     return {
         **describe_host(),
         "programs": {service: described[path] for service, path in programs.items()},
@@ -44,7 +44,7 @@ def describe_run(suite: Suite, programs: Mapping[str, Path]) -> dict[str, Any]:
 
 
 def differences(recorded: dict[str, Any], current: dict[str, Any]) -> list[str]:
-    """A sentence for each part of the platform, and each program, known to have changed."""
+    """A sentence for each part of the platform, each program and each image that has changed."""
     found = [
         f"the {label} is {current[key]}, but the bundle was recorded on {recorded[key]}"
         for key, label in _PLATFORM.items()
@@ -57,10 +57,17 @@ def differences(recorded: dict[str, Any], current: dict[str, Any]) -> list[str]:
                 f'the program of service "{service}" differs from the recorded one '
                 f"(sha256 {digest[:12]}, was {before[service][:12]})"
             )
+    images = recorded.get("images")
+    for image, digest in current.get("images", {}).items():
+        if isinstance(images, dict) and images.get(image, digest) != digest:
+            found.append(
+                f'the image "{image}" differs from the recorded one '
+                f"({digest[:19]}, was {str(images[image])[:19]})"
+            )
     return found
 
 
-def _describe_program(path: Path) -> dict[str, str]:
+def describe_program(path: Path) -> dict[str, str]:
     try:
         with path.open("rb") as file:
             return {"path": str(path), "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

@@ -33,6 +33,7 @@ def plan_json(suite: Suite) -> bytes:
 def _describe(service: Service) -> dict[str, Any]:
     return {
         "name": service.name,
+        "source": type(service.source).__name__.lower(),
         "interfaces": [
             {"name": interface.name, "protocol": interface.protocol, "port": interface.port}
             for interface in service.interfaces

@@ -127,6 +127,17 @@ class Bundle:
 
         return relocate
 
+    def originator(self, extracted_dir: Path) -> Callable[[Path], Path]:
+        """Maps an extracted path back to where it was recorded."""
+        original = Path(self.manifest.source_root)
+        copy = extracted_dir.absolute() / "spec"
+
+        def origin(path: Path) -> Path:
+            known = original.is_absolute() and path.is_relative_to(copy)
+            return original / path.relative_to(copy) if known else path
+
+        return origin
+
     def replay_getenv(self) -> Callable[[str], str | None]:
         """The recorded answers. One that was masked, or never asked for, is today's."""
 

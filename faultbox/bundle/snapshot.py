@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Self
 
 from faultbox.bundle import limits
+from faultbox.bundle.build_context import context_entries
 from faultbox.bundle.destination import writing
 from faultbox.model.services import Service
-from faultbox.model.sources import Program
+from faultbox.model.sources import Container, Program
 from faultbox.model.suite import Suite
 
 _NEVER_WALKED = frozenset((".git", ".hg", ".svn", ".venv", "__pycache__"))
+_FOREIGN_LINK = "it is a link, and not to a file of the spec's tree"
 
 
 class Snapshot:
@@ -43,11 +45,16 @@ class Snapshot:
             for path in named:
                 if os.path.isdir(path):
                     snapshot._add_folder(path)
+            for service in suite.services.values():
+                if isinstance(service.source, Container) and service.source.build:
+                    snapshot._add_build_context(Path(service.source.build))
         return snapshot
 
     def _named(self, service: Service) -> list[Path]:
-        source = service.source
-        named = self._if_local(source.binary, service) if isinstance(source, Program) else []
+        if not isinstance(service.source, Program):
+            # Its args and cwd are not paths of this machine.
+            return self._listed(service)
+        named = self._if_local(service.source.binary, service)
         if named and os.path.exists(named[0].parent.parent / "pyvenv.cfg"):
             self._leave_out(named.pop(), "it belongs to a virtual environment, which cannot move")
         cwd = self._if_local(str(service.folder / service.cwd), service)
@@ -57,12 +64,16 @@ class Snapshot:
                     named += self._if_local(text, service)
                 else:
                     named += [_normal(start / text) for start in (*cwd, service.folder)]
+        return named + self._listed(service) + cwd
+
+    def _listed(self, service: Service) -> list[Path]:
+        named = []
         for pattern in service.files:
             matches = glob.glob(pattern, root_dir=service.folder, recursive=True)
             if not matches:
                 self.warnings.append(f'files= of service "{service.name}": no match for {pattern}')
             named += [_normal(service.folder / match) for match in sorted(matches)]
-        return named + cwd
+        return named
 
     def _if_local(self, text: str, service: Service) -> list[Path]:
         """The path, if it is absolute and either inside the tree or written as a relative one."""
@@ -101,11 +112,30 @@ class Snapshot:
                 if entry.name in _NEVER_WALKED or entry.suffix == ".fb" or entry in self._seen:
                     continue
                 if os.path.islink(entry) and not self._links_to_local_file(entry):
-                    self._leave_out(entry, "it is a link, and not to a file of the spec's tree")
+                    self._leave_out(entry, _FOREIGN_LINK)
                 elif os.path.isdir(entry):
                     pending.append(entry)
                 elif os.path.isfile(entry):
                     self._add_file(entry)
+
+    def _add_build_context(self, top: Path) -> None:
+        try:
+            entries = context_entries(top, [*_NEVER_WALKED, "*.fb"])
+        except OSError as error:
+            self._leave_out(top, str(error.strerror))
+            return
+        self.folders.add(top)
+        for entry in entries:
+            if len(self._seen) + len(self.folders) >= limits.SNAPSHOT_FILES:
+                why = f"a bundle takes {limits.SNAPSHOT_FILES} files at most; use .dockerignore"
+                self._leave_out(f"the rest of {top}", why)
+                return
+            if os.path.islink(entry) and not self._links_to_local_file(entry):
+                self._leave_out(entry, _FOREIGN_LINK)
+            elif os.path.isdir(entry):
+                self.folders.add(entry)
+            elif os.path.isfile(entry):
+                self._add_file(entry)
 
     def _links_to_local_file(self, link: Path) -> bool:
         return os.path.isfile(link) and link.resolve().is_relative_to(self._tree.resolve())
@@ -133,7 +163,7 @@ class Snapshot:
                 self.files[path] = copy
                 self._size += status.st_size
 
-    def _leave_out(self, path: Path, why: str) -> None:
+    def _leave_out(self, path: Path | str, why: str) -> None:
         self.warnings.append(f"{path} is not in the bundle, so replay may miss it: {why}")
 
 

@@ -17,6 +17,7 @@ COMMANDS = {
     "inspect": Command("faultbox.cli.inspect:inspect", "Show or unpack what a bundle holds."),
     "replay": Command("faultbox.cli.replay:replay", "Run a bundle's tests again."),
     "diff": Command("faultbox.cli.diff:diff", "Compare two runs, and show how they differ."),
+    "lock": Command("faultbox.cli.lock:lock", "Pin the images and programs of a spec."),
     "doctor": Command("faultbox.cli.doctor:doctor", "Check what works on this machine."),
 }
 

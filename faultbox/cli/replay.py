@@ -11,6 +11,7 @@ def replay(
     test: Sequence[str] = (),
     seed: int | None = None,
     source: str | None = None,
+    allow_live: bool = False,
     extract_only: str | None = None,
     bundle: str | None = None,
     output: str | None = None,
@@ -23,6 +24,7 @@ def replay(
         test: Run only these: a name with or without test_, a glob, or ~regex.
         seed: Another seed than the recorded one.
         source: Use today's spec and programs in this folder: the way to check a fix.
+        allow_live: Let the spec attach to processes, call remote hosts and mount volumes.
         extract_only: Unpack the spec's files into this folder, and run nothing.
         bundle: Write a bundle of the replay here.
         output: Also write the replay's trace.json to this file.
@@ -33,6 +35,7 @@ def replay(
     """
     from pathlib import Path
 
+    from faultbox.bundle.reach import ALLOW_LIVE
     from faultbox.bundle.reader import Bundle
     from faultbox.cli.options import check_against
     from faultbox.cli.running import checked_seed, run_jobs
@@ -60,7 +63,7 @@ def replay(
             say(indented(comparison.difference.describe("recorded", "now")))
 
     with scratch_folder() as scratch:
-        session = Replay(opened, scratch, source)
+        session = Replay(opened, scratch, source, allow_live)
         check_against(session.spec.suite.contract, opened.manifest.options)
         jobs = session.jobs(test, seed)
         for warning in session.warnings():
@@ -74,6 +77,7 @@ def replay(
         )
         rerun = ["faultbox", "replay", os.path.abspath(file)]
         rerun += [] if source is None else ["--source", os.path.abspath(source)]
+        rerun += [ALLOW_LIVE] if allow_live else []
         runner = VerifyingRunner(session.spec, opened.manifest.options)
         run = run_jobs(runner, jobs, run_seed, outputs, rerun, show_comparison)
     return ExitCode.UNABLE if ReplayLabel.ENVIRONMENT in labels else run.exit_code

@@ -49,6 +49,7 @@ def test(
     Example:
         faultbox test faultbox.star --test 'disk_*' --seed 42
     """
+    from faultbox.cli.drift import check_before_tests, lock_path
     from faultbox.cli.options import allowed_categories, check_against, checked_runs
     from faultbox.cli.running import checked_seed, open_spec, run_jobs
     from faultbox.model.results import RunOptions
@@ -76,6 +77,7 @@ def test(
     if dry_run:
         print("\n".join(printable(job.test.name) for job in jobs))
         return 0
+    check_before_tests(loaded.suite)
     outputs = Outputs(
         bundle=not no_bundle,
         bundle_path=bundle,
@@ -85,6 +87,7 @@ def test(
         trace_to_stdout=format == "json",
         normalized_path=normalize,
         shiviz_path=shiviz,
+        inputs=(lock_path(loaded.suite),),
     )
     rerun = ["faultbox", "test", str(loaded.suite.path), *options.flags()]
     return run_jobs(VerifyingRunner(loaded, options), jobs, seed, outputs, rerun).exit_code

@@ -1,12 +1,10 @@
 """Turns a finished run into its bundle and its other files."""
 
-import contextlib
 import shlex
 import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from faultbox.bundle.compression import Compression
 from faultbox.bundle.destination import (
@@ -16,16 +14,16 @@ from faultbox.bundle.destination import (
     reserve_destination,
     writing,
 )
-from faultbox.bundle.environment import describe_run
 from faultbox.bundle.exports import write_normalized, write_shiviz
 from faultbox.bundle.masking import Masker
+from faultbox.bundle.reach import ALLOW_LIVE, outside_reach
 from faultbox.bundle.snapshot import Snapshot
 from faultbox.bundle.trace_json import write_trace
 from faultbox.bundle.writer import write_bundle
-from faultbox.model.errors import LaunchError, OutputError
+from faultbox.model.errors import OutputError
 from faultbox.model.results import RunResult, TestResult
 from faultbox.model.suite import Suite
-from faultbox.targets.process import program_of
+from faultbox.run.installed import docker_environment_of, environment_of
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,8 @@ class Recording:
         return Masker.for_suite(self.suite, self.outputs.redact)
 
     def replay_command(self, test: TestResult) -> str:
-        start = ["faultbox", "replay", str(self.bundle)] if self.bundle else self.rerun
+        live = [ALLOW_LIVE] if outside_reach(self.suite) else []
+        start = ["faultbox", "replay", str(self.bundle), *live] if self.bundle else self.rerun
         return shlex.join([*start, "--test", test.name, "--seed", str(test.seed)])
 
     def finish(self) -> None:
@@ -115,6 +114,8 @@ class Recording:
     def _write_bundle(self, trace: Path) -> None:
         run = self.run
         detection = {"detection": run.detection} if run.detection else {}
+        # Only now, since the run may have pulled the images.
+        docker = docker_environment_of(self.suite)
         with reserve_destination(self.outputs.bundle_path, run.seed, run.started_at) as reserved:
             self.bundle = reserved.path
             self._write_trace(trace)
@@ -122,7 +123,7 @@ class Recording:
                 reserved.path,
                 run,
                 self.suite,
-                environment=self._environment | detection,
+                environment=self._environment | docker | detection,
                 trace=trace,
                 masker=self.masker(),
                 snapshot=self._snapshot,
@@ -131,13 +132,3 @@ class Recording:
             )
         self.bundle = written.path
         self.warnings += written.warnings
-
-
-def environment_of(suite: Suite) -> dict[str, Any]:
-    programs = {}
-    for name, service in suite.services.items():
-        # A missing program is each test's to report.
-        with contextlib.suppress(LaunchError):
-            if program := program_of(service):
-                programs[name] = program
-    return describe_run(suite, programs)

@@ -1,5 +1,6 @@
 """Runs a bundle's tests again, and says whether its failures came back."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from pathlib import Path
 
 from faultbox.bundle.environment import differences
 from faultbox.bundle.masking import Masker
+from faultbox.bundle.reach import ALLOW_LIVE, attached_pids, outside_reach
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.trace_reader import RecordedTest
 from faultbox.model.errors import FaultboxError, LaunchError, UsageError
 from faultbox.model.results import Outcome, ReplayLabel, TestResult
 from faultbox.run.ending import INTERRUPTED
-from faultbox.run.recording import environment_of
+from faultbox.run.installed import docker_environment_of, environment_of, obtain_images
 from faultbox.run.runner import Job
 from faultbox.run.selection import select
 from faultbox.spec import Spec, load_spec
@@ -35,7 +37,9 @@ class Comparison:
 
 
 class Replay:
-    def __init__(self, bundle: Bundle, scratch: Path, source: str | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, scratch: Path, source: str | None = None, allow_live: bool = False
+    ) -> None:
         """With `source`, today's spec and programs there take the place of the bundle's."""
         bundle.check_replayable()
         self.bundle = bundle
@@ -43,18 +47,30 @@ class Replay:
         self._from_source = source is not None
         if source is None:
             bundle.extract(scratch, "spec/")
-            path, relocate = bundle.spec_path(scratch), bundle.relocator(scratch)
-            self.spec: Spec = load_spec(path, getenv=bundle.replay_getenv(), relocate=relocate)
+            self.spec: Spec = load_spec(
+                bundle.spec_path(scratch),
+                getenv=bundle.replay_getenv(),
+                relocate=bundle.relocator(scratch),
+                origin=bundle.originator(scratch),
+            )
+            self._refuse_recorded_pids()
             if any(service.user for service in self.spec.suite.services.values()):
                 for folder in (scratch, *(each for each in scratch.rglob("*") if each.is_dir())):
                     folder.chmod(0o755)
         else:
-            self.spec = load_spec(self._find_spec(Path(source)), getenv=bundle.replay_getenv())
+            self.spec = self._load_source(self._find_spec(Path(source)))
+        if not allow_live and (reach := outside_reach(self.spec.suite)):
+            raise UsageError(
+                "\n  ".join(["the spec reaches outside the bundle:", *reach]),
+                f"If the replay may touch these, add {ALLOW_LIVE}.",
+            )
         self._check_programs()
+        self._check_images()
 
     def warnings(self) -> list[str]:
         version = self.bundle.version_warning()
-        drift = differences(self.bundle.environment, environment_of(self.spec.suite))
+        here = environment_of(self.spec.suite) | docker_environment_of(self.spec.suite)
+        drift = differences(self.bundle.environment, here)
         return [*([version] if version else []), *drift]
 
     def jobs(self, patterns: Sequence[str], seed: int | None) -> list[Job]:
@@ -118,6 +134,40 @@ class Replay:
             if candidate.is_file():
                 return candidate
         raise UsageError(f"--source {source} has no {root.name}", "Name the spec or its folder.")
+
+    def _refuse_recorded_pids(self) -> None:
+        for name, pid in attached_pids(self.spec.suite).items():
+            raise UsageError(
+                f'"{name}" was attached to process {pid}, and that id may be another\'s by now',
+                f"Give today's process in the spec, and replay with --source DIR {ALLOW_LIVE}.",
+                location=self.spec.suite.services[name].location,
+            )
+
+    def _load_source(self, path: Path) -> Spec:
+        """The recorded answers of getenv apply, except one that supplies a pid."""
+        recorded = self.bundle.replay_getenv()
+        spec = load_spec(path, getenv=recorded)
+        pids = {str(pid) for pid in attached_pids(spec.suite).values()}
+        stale = [
+            name
+            for name, value in spec.suite.getenv.items()
+            if pids.intersection(re.findall(r"[1-9]\d*", value or ""))
+        ]
+        if unset := [name for name in stale if name not in os.environ]:
+            raise UsageError(
+                f"{unset[0]} holds a process id, which a replay never takes from the bundle",
+                f"Set {unset[0]} for today's process.",
+            )
+        if not stale:
+            return spec
+        return load_spec(path, getenv=lambda name: (os.getenv if name in stale else recorded)(name))
+
+    def _check_images(self) -> None:
+        try:
+            obtain_images(self.spec.suite)
+        except FaultboxError as error:
+            message = f"{ReplayLabel.ENVIRONMENT}: {error.message}"
+            raise FaultboxError(message, error.suggestion, code=error.code) from error
 
     def _check_programs(self) -> None:
         for service in self.spec.suite.services.values():

@@ -19,7 +19,10 @@ def normalised(path: Path) -> Path:
 
 class Inputs:
     def __init__(
-        self, getenv: Callable[[str], str | None], relocate: Callable[[Path], Path]
+        self,
+        getenv: Callable[[str], str | None],
+        relocate: Callable[[Path], Path],
+        origin: Callable[[Path], Path],
     ) -> None:
         self.files: dict[Path, bytes] = {}
         self.variables: dict[str, str | None] = {}
@@ -27,6 +30,7 @@ class Inputs:
         self.seconds_decoding = 0.0
         self._getenv = getenv
         self.relocate = relocate
+        self._origin = origin
         self._decoded: dict[tuple[Path, Callable[[str], Any]], Any] = {}
 
     def getenv(self, name: str) -> str | None:
@@ -41,6 +45,11 @@ class Inputs:
         if "://" in written:
             raise SpecError(f'"{written}" is not a local file', "Download it and give its path.")
         return self.relocate(normalised(folder / written))
+
+    def find_live(self, folder: Path, written: str) -> Path:
+        """For what a replay uses in place. A bundle's copy serves only if the original is gone."""
+        path = normalised(self._origin(folder) / written)
+        return path if os.path.exists(path) else self.relocate(path)
 
     def read(self, path: Path, shown: str, limit: int) -> bytes:
         if path not in self.files:

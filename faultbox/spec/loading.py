@@ -33,13 +33,14 @@ def load_spec(
     *,
     getenv: Callable[[str], str | None] = os.environ.get,
     relocate: Callable[[Path], Path] = lambda path: path,
+    origin: Callable[[Path], Path] = lambda path: path,
 ) -> Spec:
     """Raises SpecError.
 
     `relocate` maps the absolute path of each file to the place from which it is read. The paths
-    that a relocated file names start from its new folder.
+    that a relocated file names start from its new folder. `origin` is the reverse.
     """
-    inputs = Inputs(getenv, relocate)
+    inputs = Inputs(getenv, relocate, origin)
     sources = Sources(relocate(normalised(path)), inputs)
     context = Context(sources)
     deadline = time.monotonic() + TOP_LEVEL_SECONDS

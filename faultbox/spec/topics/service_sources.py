@@ -80,8 +80,10 @@ def _mount(call: Call, outside: object, inside: object) -> tuple[str, str]:
         )
     if ":" in inside_path(path, f'volumes["{host}"]').removesuffix(":ro"):
         raise SpecError(f'service(): "{path}" in volumes= may end in ":ro" and no other option')
+    if host.startswith("~"):
+        raise SpecError(f'service(): "~" is not expanded in "{host}"', 'Use getenv("HOME").')
     if "/" in host or host.startswith("."):
-        return str(normalised(call.folder / host)), path
+        return str(call.context.sources.inputs.find_live(call.folder, host)), path
     if not _VOLUME_NAME.fullmatch(host):
         raise SpecError(
             f"service(): {host!r} in volumes= is not the name of a Docker volume",
