@@ -69,7 +69,7 @@ def find_image(reference: str) -> Details | None:
 
     fix = 'Write it like "redis:7".'
     with attempting(f'look up the image "{reference}"', fix), contextlib.suppress(NotFound):
-        return client().api.inspect_image(reference)
+        return client().images.get(reference).attrs
     return None
 
 
@@ -80,7 +80,7 @@ def pull(reference: str) -> Details:
         for progress in client().api.pull(reference, stream=True, decode=True):
             if "error" in progress:
                 raise LaunchError(f"cannot {what}: {progress['error']}", fix)
-        return client().api.inspect_image(reference)
+        return client().images.get(reference).attrs
 
 
 def describe_images(references: Iterable[str]) -> tuple[str, dict[str, str]]:
