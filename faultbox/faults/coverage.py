@@ -7,6 +7,9 @@ from faultbox.model.families import near_misses
 from faultbox.model.services import Service
 from faultbox.model.syscall_names import SYSCALL_NAMES
 
+# In a filter, stands for all that leading the service's traffic through the proxy takes.
+PROXYING = "proxying"
+
 
 class FilterTooNarrow(Exception):  # noqa: N818 (the runner starts the test again)
     def __init__(self, service: str, syscalls: frozenset[str]) -> None:

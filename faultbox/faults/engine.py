@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from faultbox.faults import globs
 from faultbox.faults.choices import ChoiceRecord
+from faultbox.faults.firing import fires
 from faultbox.model.addresses import AddressBook
 from faultbox.model.calls import Call, TableEntry
 from faultbox.model.places import Places
@@ -137,7 +138,7 @@ class RuleEngine:
             if not self._applies(rule, call):
                 continue
             armed.matched += 1
-            if self._fires(armed, point):
+            if not armed.only_records and fires(rule, armed.matched, self._choices, point):
                 armed.hits += 1
                 return Decision(armed, True, path)
             decision = decision or Decision(armed, False, path)
@@ -186,14 +187,6 @@ class RuleEngine:
         # A service's own interface is the near end of the connections that it accepts.
         ends = (call.peer, call.local) if rule.to.service == self.service else (call.peer,)
         return rule.to in map(self._addresses.interface_at, ends)
-
-    def _fires(self, armed: ArmedRule, point: str) -> bool:
-        rule = armed.rule
-        if armed.matched <= rule.after or rule.nth not in (None, armed.matched):
-            return False
-        if rule.probability < 1:
-            return self._choices.chance(point, rule.probability)
-        return not armed.only_records
 
 
 def _readable(path: bytes) -> str:

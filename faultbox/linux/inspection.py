@@ -21,7 +21,7 @@ def complete(proc: ProcFS, question: Question, with_descriptor: bool) -> None:
         first, *others = [_path(proc, question, operand) for operand in operands] or [b""]
         call.paths = (first, *filter(None, others))
         if with_descriptor and question.descriptor is None:
-            question.descriptor = _borrow(proc, call.thread, _int(question.args[operands[0].fd]))
+            question.descriptor = borrow(proc, call.thread, _int(question.args[operands[0].fd]))
     except PermissionError:
         return
     question.unreadable = 0
@@ -46,7 +46,7 @@ def _path(proc: ProcFS, question: Question, operand: Operand) -> bytes:
     return os.path.normpath(b"/" + name.lstrip(b"/"))
 
 
-def _borrow(proc: ProcFS, thread: int, fd: int) -> int | None:
+def borrow(proc: ProcFS, thread: int, fd: int) -> int | None:
     try:
         handle = os.pidfd_open(int(proc.status(thread, "Tgid")[0]))
     except (FileNotFoundError, ProcessLookupError):

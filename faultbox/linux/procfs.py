@@ -51,6 +51,13 @@ class ProcFS:
         finally:
             os.close(memory)
 
+    def write_memory(self, pid: int, address: int, data: bytes) -> None:
+        memory = self.open(f"{pid}/mem", os.O_WRONLY)
+        try:
+            os.pwrite(memory, data, address)
+        finally:
+            os.close(memory)
+
     def status(self, pid: int, field: str) -> list[str]:
         for line in self.read(f"{pid}/status").decode(errors="replace").splitlines():
             if line.startswith(f"{field}:"):
@@ -90,13 +97,16 @@ class ProcFS:
             found += children[pid]
         return found
 
-    def socket_inodes(self, pid: int) -> Iterator[int]:
-        """Raises PermissionError when we may not look."""
+    def sockets(self, pid: int) -> Iterator[tuple[int, int]]:
+        """Descriptors and their inodes. Raises PermissionError when we may not look."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             for descriptor in self.numbered(f"{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError):
                     if (target := self.link(f"{pid}/fd/{descriptor}")).startswith("socket:["):
-                        yield int(target[8:-1])
+                        yield descriptor, int(target[8:-1])
+
+    def socket_inodes(self, pid: int) -> Iterator[int]:
+        return (inode for _, inode in self.sockets(pid))
 
     def command_line(self, pid: int) -> str:
         try:

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from faultbox.model.events import Event
+from faultbox.model.protocol_rules import Partition, ProtocolFault
 from faultbox.model.results import Diagnostic, Verdict
 from faultbox.model.rules import SyscallRule
 from faultbox.model.services import Interface
@@ -31,6 +32,9 @@ class Live(Protocol):
 
     def arm(self, service: str, rules: Sequence[SyscallRule]) -> int:
         """Opens a window in which the rules are in force, and returns its number."""
+
+    def arm_proxy(self, fault: ProtocolFault | Partition) -> int:
+        """Like `arm`. The rules have passed their protocol's `Codec.check`."""
 
     def disarm(self, window: int) -> None: ...
 

@@ -1,6 +1,7 @@
 """Syscall rules: which calls, and what happens to them."""
 
 import errno
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from faultbox.model.errors import Location, SpecError, did_you_mean
@@ -85,13 +86,15 @@ class SyscallRule:
     location: Location | None = None
 
     def __str__(self) -> str:
-        options = {
-            "path": self.path,
-            "to": self.to,
-            "probability": None if self.probability == 1 else f"{self.probability * 100:g}%",
-            "nth": self.nth,
-            "after": self.after or None,
-        }
-        shown = "".join(f" {name}={value}" for name, value in options.items() if value is not None)
+        picks = {"path": self.path, "to": self.to}
+        shown = describe_options(picks, self.probability, self.nth, self.after)
         # A glob from a command line need not be UTF-8.
         return f"{self.keyword}={self.action}{shown}".encode(errors="backslashreplace").decode()
+
+
+def describe_options(
+    picks: Mapping[str, object], probability: float, nth: int | None, after: int
+) -> str:
+    chance = None if probability == 1 else f"{probability * 100:g}%"
+    options = {**picks, "probability": chance, "nth": nth, "after": after or None}
+    return "".join(f" {name}={value}" for name, value in options.items() if value is not None)

@@ -15,6 +15,8 @@ DATA_DIR_PLACEHOLDER = "${" + DATA_DIR_VARIABLE + "}"
 # The name under which a test's own steps appear in its trace.
 TEST_DRIVER = "test"
 
+PROXY_HOST = "127.0.0.1"
+
 Stream = Literal["stdout", "stderr"]
 
 
@@ -27,6 +29,8 @@ class Interface:
     host: str = "localhost"
     # A container's port on the host, where that is another than `port`.
     published: int | None = None
+    # With PROXY_HOST, an address that leads here through the proxy; 0 for none.
+    proxy_port: int = 0
 
     @property
     def outer_port(self) -> int:

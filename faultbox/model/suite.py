@@ -37,3 +37,5 @@ class Suite:
     # What `getenv` answered; None for an unset variable. Grows while tests run.
     getenv: dict[str, str | None] = field(default_factory=dict)
     contract: Contract = Contract()
+    # Whether any loaded file names a protocol rule, a partition, a proxy address or a mock.
+    needs_proxy: bool = False

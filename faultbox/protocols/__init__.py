@@ -1,17 +1,19 @@
-"""One package for each protocol: its step client and its readiness probe."""
+"""One package for each protocol: its step client, its readiness probe and its codec."""
 
 from importlib import import_module
 
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.protocols.base import Protocol, Request
+from faultbox.protocols.conversation import Codec
 
-__all__ = ["PROTOCOLS", "Protocol", "Request", "protocol"]
+__all__ = ["PROTOCOLS", "Protocol", "Request", "codec", "protocol"]
 
 # Each module defines PROTOCOL, and is imported when a spec first names it.
 PROTOCOLS = {
     "http": "faultbox.protocols.http.client",
     "redis": "faultbox.protocols.redis.client",
     "tcp": "faultbox.protocols.tcp.client",
+    "udp": "faultbox.protocols.udp.client",
 }
 
 _UNSUPPORTED = (
@@ -26,7 +28,6 @@ _UNSUPPORTED = (
     "mysql",
     "nats",
     "postgres",
-    "udp",
 )
 _USE_TCP = 'Use "tcp" for any protocol that runs over TCP.'
 
@@ -38,3 +39,8 @@ def protocol(name: str) -> Protocol:
     if name.lower() in _UNSUPPORTED:
         raise SpecError(f'the protocol "{name}" is not supported', _USE_TCP)
     raise SpecError(f'"{name}" is not a protocol', f"{did_you_mean(name, PROTOCOLS)} {_USE_TCP}")
+
+
+def codec(name: str) -> Codec:
+    found: Codec = import_module(PROTOCOLS[name].removesuffix("client") + "codec").CODEC
+    return found

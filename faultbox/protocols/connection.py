@@ -44,7 +44,7 @@ class Connection:
 async def connect(endpoint: Endpoint, *, tls: bool = False) -> AsyncIterator[Connection]:
     """With `tls`, the certificate is not verified: services under test sign their own."""
     try:
-        sock = await _connected_socket(endpoint)
+        sock = await connected_socket(endpoint)
         try:
             reader, writer = await asyncio.open_connection(
                 sock=sock,
@@ -59,21 +59,23 @@ async def connect(endpoint: Endpoint, *, tls: bool = False) -> AsyncIterator[Con
         finally:
             writer.transport.abort()
     except OSError as error:
-        raise ExchangeError(_describe(error)) from error
+        raise ExchangeError(describe(error)) from error
 
 
-async def _connected_socket(endpoint: Endpoint) -> socket.socket:
+async def connected_socket(endpoint: Endpoint) -> socket.socket:
     failures: list[OSError] = []
-    for family, host in await _addresses(endpoint.host):
+    for family, host in await addresses(endpoint.host):
         try:
-            return await _connect_to(endpoint, family, host)
+            sock = await _connect_to(endpoint, family, host)
         except OSError as error:
             failures.append(error)
+        else:
+            return await endpoint.proxy.interpose(sock) if endpoint.proxy else sock
     # Later addresses are fallbacks; their errors depend on whether this machine has IPv6.
     raise failures[0]
 
 
-async def _addresses(host: str) -> list[tuple[int, str]]:
+async def addresses(host: str) -> list[tuple[int, str]]:
     if host.lower() == "localhost":
         return [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")]
     for family in (socket.AF_INET, socket.AF_INET6):
@@ -114,7 +116,7 @@ def _trusting_context() -> ssl.SSLContext:
     return context
 
 
-def _describe(error: OSError) -> str:
+def describe(error: OSError) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS failed: {error.reason or 'connection closed'}"
     # Which of these a reset shows up as depends on timing.

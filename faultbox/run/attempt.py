@@ -64,6 +64,7 @@ class Attempt:
                 self._wind_down()
         finally:
             self._stack.stop()
+            self._live.proxy_windows.end()
             shutil.rmtree(self._surroundings.data, ignore_errors=True)
             with self._judging():
                 self._surroundings.events.close()
@@ -82,7 +83,7 @@ class Attempt:
     def _start_and_run(self, test: TestCase) -> None:
         with contextlib.closing(self._spec.evaluate(self._live)) as evaluation:
             self._stack.start(lambda callback: self._prepare(evaluation, callback, test.timeout))
-            self._live.steps_taken = 0
+            self._live.steps_taken = self._live.assertions = 0
             with self._ending.within(test.timeout):
                 evaluation.call(test.body)
 
@@ -99,7 +100,8 @@ class Attempt:
     def _wind_down(self) -> None:
         self._stack.end_test()
         self._stack.settle()
-        self._live.windows.close_all()
+        self._live.disarm_all()
+        self._doubts += self._live.proxy_windows.doubts
         self._doubts += filter(None, (target.doubt() for target in self._stack.ready))
         for target in self._stack.ready:
             if target.injector and (summary := target.injector.summary()).total:
@@ -117,7 +119,7 @@ class Attempt:
             events_path=around.events.path,
             assertions=live.assertions,
             logs=[log for target in self._stack.started for log in target.save_logs()],
-            faults=live.windows.reports(),
+            faults=live.fault_reports(),
             syscall_summary=self._summaries,
             diagnostics=[*self._diagnostics(verdict), *judgement.diagnostics(verdict)],
             choices=around.choices.made,
@@ -130,9 +132,9 @@ class Attempt:
         if self._verdict.outcome is Outcome.PASSED and self._doubts:
             return Verdict(Outcome.INCONCLUSIVE, self._doubts[0], "error")
         if self._verdict.outcome is Outcome.PASSED and self._options.require_faults:
-            for rule, idle in self._live.windows.idle_rules():
+            for location, idle in self._live.idle_rules():
                 reason = f"{idle.message}, and --require-faults is on"
-                return Verdict(Outcome.FAILED, reason, "assertion", rule.location)
+                return Verdict(Outcome.FAILED, reason, "assertion", location)
         return self._verdict
 
     def _diagnostics(self, verdict: Verdict) -> Iterator[Diagnostic]:
@@ -146,8 +148,11 @@ class Attempt:
                 message = f'service "{name}" {crashed.result()} during the test'
                 lines = last_words(target).lstrip()
                 yield Diagnostic("warning", Code.SERVICE_CRASHED, message, lines, name)
-        yield from (idle for _, idle in self._live.windows.idle_rules())
+        yield from (idle for _, idle in self._live.idle_rules())
         yield from self._live.diagnostics
+        for doubt in self._live.proxy_windows.doubts:
+            if doubt != verdict.reason:
+                yield Diagnostic("warning", Code.RULE_BYPASSED, doubt)
         if verdict.outcome is Outcome.PASSED and not self._live.assertions:
             yield Diagnostic(
                 "warning",

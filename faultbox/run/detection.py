@@ -13,7 +13,7 @@ from faultbox.model.observations import Territory, Witness
 from faultbox.model.places import Places
 from faultbox.model.results import RunOptions
 from faultbox.model.services import Service
-from faultbox.model.sources import Attached
+from faultbox.model.sources import Attached, Remote
 from faultbox.model.suite import Suite
 from faultbox.trace.log import EventLog
 
@@ -63,7 +63,9 @@ class Leaks:
     def witness_for(self, service: Service, places: Places, territory: Territory) -> Witness:
         detection = self._detection
         hidden = bool(detection.watching and detection.watching.no_patch)
-        names = frozenset(detection.suite.services)
+        services = detection.suite.services
+        hosts = (each.source.host for each in services.values() if isinstance(each.source, Remote))
+        names = frozenset((*services, *hosts))
         scope = Scope(service, names, self._addresses, places, territory, hidden)
         self._ledgers.append(Ledger(scope, frozenset(detection.contract.allow), self._events))
         return self._ledgers[-1]

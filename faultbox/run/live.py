@@ -1,21 +1,27 @@
 """A running test, as its spec sees it: the `model.live.Live` interface."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 from faultbox.faults.coverage import FilterTooNarrow
-from faultbox.model.errors import SpecError
+from faultbox.model.errors import Location, SpecError
 from faultbox.model.events import Event
-from faultbox.model.results import Diagnostic, Verdict
+from faultbox.model.protocol_rules import Partition, ProtocolFault
+from faultbox.model.results import Diagnostic, FaultReport, Verdict
 from faultbox.model.rules import SyscallRule
 from faultbox.model.services import TEST_DRIVER, Interface
 from faultbox.model.steps import StepResult
 from faultbox.protocols import Request, protocol
+from faultbox.proxy.rules import Route
 from faultbox.run.ending import Ending
+from faultbox.run.proxy_windows import ProxyWindows
 from faultbox.run.stack import Stack
+from faultbox.run.step_proxy import StepProxy
 from faultbox.run.windows import Windows
 from faultbox.targets.base import Surroundings
 
@@ -25,11 +31,13 @@ _BODY_SHOWN = 256
 class LiveTest:
     def __init__(self, stack: Stack, surroundings: Surroundings, ending: Ending) -> None:
         self.windows = Windows(stack.injector, surroundings.events)
+        self.proxy_windows = ProxyWindows(surroundings)
         self.assertions = 0
         self.steps_taken = 0
         self.diagnostics: list[Diagnostic] = []
         self._stack = stack
         self._services = surroundings.suite.services.values()
+        self._switchboard = surroundings.switchboard
         self._loop = surroundings.loop
         self._events = surroundings.events
         self._ending = ending
@@ -49,19 +57,25 @@ class LiveTest:
         return asyncio.run_coroutine_threadsafe(asyncio.sleep(seconds), self._loop)
 
     def arm(self, service: str, rules: Sequence[SyscallRule]) -> int:
-        try:
+        with self._if_restartable():
             return self.windows.open(service, rules)
-        except FilterTooNarrow as narrow:
-            if not self.steps_taken or not any(each.outlives_test for each in self._services):
-                raise
-            raise SpecError(
-                f'the filter of "{service}" lacks this syscall, and the test cannot start '
-                "again: its steps may have changed a service that outlives it",
-                f"Add syscalls = {json.dumps(sorted(narrow.syscalls))} to the service.",
-            ) from None
+
+    def arm_proxy(self, fault: ProtocolFault | Partition) -> int:
+        with self._if_restartable():
+            return self.proxy_windows.open(fault)
 
     def disarm(self, window: int) -> None:
-        self.windows.close(window)
+        (self.windows if window > 0 else self.proxy_windows).close(window)
+
+    def disarm_all(self) -> None:
+        self.proxy_windows.close_all()
+        self.windows.close_all()
+
+    def fault_reports(self) -> list[FaultReport]:
+        return [*self.windows.reports(), *self.proxy_windows.reports()]
+
+    def idle_rules(self) -> list[tuple[Location | None, Diagnostic]]:
+        return [*self.windows.idle_rules(), *self.proxy_windows.idle_rules()]
 
     def events(self, after_seq: int = 0) -> Iterator[Event]:
         self._stack.settle()
@@ -77,6 +91,19 @@ class LiveTest:
         if diagnostic not in self.diagnostics:
             self.diagnostics.append(diagnostic)
 
+    @contextlib.contextmanager
+    def _if_restartable(self) -> Iterator[None]:
+        try:
+            yield
+        except FilterTooNarrow as narrow:
+            if not self.steps_taken or not any(each.outlives_test for each in self._services):
+                raise
+            raise SpecError(
+                f'the filter of "{narrow.service}" lacks this syscall, and the test cannot start '
+                "again: its steps may have changed a service that outlives it",
+                f"Add syscalls = {json.dumps(sorted(narrow.syscalls))} to the service.",
+            ) from None
+
     async def _take_step(self, interface: Interface, request: Request) -> StepResult:
         service = interface.service
         target = self._stack.targets[service]
@@ -84,7 +111,13 @@ class LiveTest:
         emit = self._events.emit
         emit("step_send", TEST_DRIVER, about | request.fields, event_type=f"step_send.{service}")
         self._events.link(TEST_DRIVER, service)
-        result = await request.send(target.endpoint(interface.host, interface.port))
+        endpoint = target.endpoint(interface.host, interface.port)
+        if self._switchboard:
+            route = Route(TEST_DRIVER, interface)
+            endpoint = replace(
+                endpoint, proxy=StepProxy(self._switchboard, route, endpoint.new_socket)
+            )
+        result = await request.send(endpoint)
         # What the services did to produce the answer must come before it in the trace.
         await asyncio.to_thread(self._stack.settle)
         fields = about | request.fields | _describe(result)

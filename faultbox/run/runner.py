@@ -14,6 +14,7 @@ from faultbox.faults.choices import ChoiceRecord
 from faultbox.model.addresses import AddressBook
 from faultbox.model.results import Choices, RunOptions, TestResult
 from faultbox.model.suite import TestCase
+from faultbox.proxy.switchboard import Switchboard
 from faultbox.run.attempt import Attempt
 from faultbox.run.detection import Detection, Leaks
 from faultbox.run.ending import Interrupts
@@ -43,10 +44,13 @@ class Runner:
         self.spec = spec
         self.options = options
         suite = spec.suite
+        self._switchboard: Switchboard | None = None
         self._filters = {
             name: coverage.estimate(service, suite.words)
             for name, service in suite.services.items()
         }
+        if suite.needs_proxy:
+            self._start_proxying()
         self.notify: Callable[[str], None] = lambda text: None
         self._kept: dict[str, Target] = {}
         self._attempts = itertools.count(1)
@@ -64,6 +68,7 @@ class Runner:
             detection = contextlib.closing(Detection(self.spec.suite, self.options))
             self.detection = resources.enter_context(detection)
             self._shared = resources.enter_context(contextlib.closing(Resources(self.notify)))
+            resources.callback(self._stop_proxying)
             resources.callback(self._stop_reused)
             self._resources = resources.pop_all()
         return self
@@ -78,6 +83,16 @@ class Runner:
             except coverage.FilterTooNarrow as narrow:
                 _log.debug("starting %s again: %s", job.test.name, narrow)
                 self._filters[narrow.service] |= coverage.with_near_misses(narrow.syscalls)
+                if coverage.PROXYING in narrow.syscalls:
+                    self._start_proxying()
+
+    def _start_proxying(self) -> None:
+        self._switchboard = Switchboard()
+        self._filters = {name: held | {coverage.PROXYING} for name, held in self._filters.items()}
+
+    def _stop_proxying(self) -> None:
+        if self._switchboard:
+            self._loop.call_soon_threadsafe(self._switchboard.drop_callers_except, ())
 
     def _stop_reused(self) -> None:
         with contextlib.ExitStack() as stops:
@@ -107,6 +122,7 @@ class Runner:
             on_error=ending.fail,
             pause=lambda seconds: ending.wait(timeout=seconds),
             watching=self.detection.watching,
+            switchboard=self._switchboard,
             witness_for=leaks.witness_for,
         )
         return Attempt(self.spec, self.options, surroundings, ending, leaks, self._kept).run(

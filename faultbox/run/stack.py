@@ -9,7 +9,7 @@ from faultbox.linux.watch.watch import Watch
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Code, FaultboxError, LaunchError, SpecError
 from faultbox.model.quantities import format_seconds
-from faultbox.model.services import Service
+from faultbox.model.services import PROXY_HOST, Service
 from faultbox.protocols import readiness
 from faultbox.run.ending import Ending
 from faultbox.targets.base import Surroundings, Target
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 class Stack:
     def __init__(self, surroundings: Surroundings, ending: Ending, kept: dict[str, Target]) -> None:
         """`kept` holds the reused services between tests."""
-        self.targets: dict[str, Target] = {}
+        self.targets = surroundings.peers
         self.started: list[Target] = []
         self.ready: list[Target] = []
         self._surroundings = surroundings
@@ -40,6 +40,9 @@ class Stack:
             with _blaming(service):
                 self.targets[service.name] = target = self._obtain(service)
                 target.announce()
+            for interface in service.interfaces:
+                if interface.proxy_port:
+                    self._surroundings.addresses.add(interface, [PROXY_HOST], interface.proxy_port)
         for service in services:
             with _blaming(service):
                 self._bring_up(self.targets[service.name], call)
@@ -86,6 +89,7 @@ class Stack:
         resumed = self._kept.pop(service.name, None) is target
         self.started.append(target)
         target.resume() if resumed else target.start()
+        target.is_started = True
         self._await_ready(target)
         target.confirm_ready()
         target.settle()

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from faultbox.faults.engine import ArmedRule
-from faultbox.model.errors import Code
+from faultbox.faults.firing import could_have_fired
+from faultbox.model.errors import Code, Location
 from faultbox.model.families import near_misses
 from faultbox.model.results import Diagnostic, FaultReport
 from faultbox.model.rules import Deny, Record, SyscallRule
@@ -59,13 +60,13 @@ class Windows:
     def reports(self) -> list[FaultReport]:
         return [_report(window, armed) for window in self._all for armed in _faults(window)]
 
-    def idle_rules(self) -> list[tuple[SyscallRule, Diagnostic]]:
+    def idle_rules(self) -> list[tuple[Location | None, Diagnostic]]:
         """The rules that did nothing, other than by the luck of a probability."""
         return [
-            (armed.rule, _explain_idle(window, armed))
+            (armed.rule.location, _explain_idle(window, armed))
             for window in self._all
             for armed in _faults(window)
-            if armed.matched < (armed.rule.nth or armed.rule.after + 1)
+            if not could_have_fired(armed.rule, armed.matched)
         ]
 
     def _emit(self, type: str, service: str, rules: Sequence[SyscallRule]) -> None:

@@ -6,7 +6,7 @@ import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from faultbox.faults.choices import ChoiceRecord
@@ -17,9 +17,10 @@ from faultbox.model.errors import FaultboxError
 from faultbox.model.observations import Territory, Witness
 from faultbox.model.places import Places
 from faultbox.model.results import ServiceLog
-from faultbox.model.services import Service
+from faultbox.model.services import Interface, Service
 from faultbox.model.suite import Suite
 from faultbox.protocols.endpoint import Endpoint
+from faultbox.proxy.switchboard import Switchboard
 from faultbox.targets.injector import Injector
 from faultbox.targets.resources import Resources
 from faultbox.trace.log import EventLog
@@ -49,6 +50,10 @@ class Surroundings:
     # None when the contract detects nothing.
     watching: Watching | None
     witness_for: Callable[[Service, Places, Territory], Witness]
+    # None when no traffic is proxied.
+    switchboard: Switchboard | None = None
+    # The test's targets, by name.
+    peers: dict[str, "Target"] = field(default_factory=dict)
 
     def data_of(self, service: Service) -> Path:
         return (self.lasting_data if service.reuse else self.data) / service.name
@@ -87,6 +92,9 @@ class Exit:
 class Target(ABC):
     """One service, for the length of one test, or of several if it is reused."""
 
+    # Whether it is served by our own process, where other namespaces cannot reach it.
+    lives_in_faultbox = False
+
     def __init__(self, service: Service, surroundings: Surroundings) -> None:
         self.service = service
         self.surroundings = surroundings
@@ -95,6 +103,7 @@ class Target(ABC):
         # None when the service cannot take syscall faults.
         self.injector: Injector | None = None
         self.watch: Watch | None = None
+        self.is_started = False
 
     @abstractmethod
     def prepare(self) -> None:
@@ -117,6 +126,10 @@ class Target(ABC):
             self.injector.settle()
         if self.watch:
             self.watch.settle()
+
+    def bypass(self, interface: Interface, reconnect: bool) -> str:
+        """Why its traffic to an interface may go past the proxy; usually nothing."""
+        return ""
 
     def doubt(self) -> str:
         """Why this test, now over, must not pass; usually nothing."""

@@ -20,6 +20,7 @@ from faultbox.linux.wire import OWN_CALL, Report
 from faultbox.model.errors import FaultboxError, InjectionError, SpecError
 from faultbox.model.results import SyscallSummary
 from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Short, SyscallRule
+from faultbox.targets.redirect import Redirector
 from faultbox.targets.taps import Tap
 from faultbox.trace.log import EventLog
 
@@ -51,16 +52,19 @@ class Injector:
         self._parking = Parking()
         self._changing = threading.Lock()
         self._taps: Sequence[Tap] = ()
+        self._redirector: Redirector | None = None
         self._calls_before: Counter[str] = Counter()
 
-    def serve(self, taps: Sequence[Tap]) -> None:
-        self._taps = taps
+    def serve(self, taps: Sequence[Tap], redirector: Redirector | None = None) -> None:
+        self._redirector = redirector
+        self._taps = [*taps, redirector] if redirector else taps
         # A service that is reused or wrapped has made calls before this test.
         self._calls_before = Counter(self._send_table())
 
     def withdraw(self) -> None:
         """Leaves a service that runs on with no rule and no call held back."""
-        self._taps = ()
+        # Connections made between two tests must still meet the next one's rules.
+        self._taps = [self._redirector] if self._redirector else []
         self.disarm(Window(self.engine.service, list(self.engine.rules)))
 
     def arm(self, rules: Sequence[SyscallRule]) -> Window:
@@ -88,6 +92,10 @@ class Injector:
         if self.engine.rules:
             self._carrier.sync()
 
+    def flush(self) -> None:
+        """Delivers what is in flight, also when no rule is armed."""
+        self._carrier.sync()
+
     def summary(self) -> SyscallSummary:
         counts = Counter(self._carrier.sync()) - self._calls_before
         breakdown = {name: counts[name] for name in sorted(counts) if name in self._filtered}
@@ -98,7 +106,11 @@ class Injector:
         try:
             self._decide(question)
         except PermissionError as error:
-            if any(question.call.syscall in armed.rule.syscalls for armed in self.engine.rules):
+            wanted = [armed.rule.syscalls for armed in self.engine.rules]
+            wanted += (
+                [(entry.syscall,) for entry in self._redirector.entries] if self._redirector else []
+            )
+            if any(question.call.syscall in syscalls for syscalls in wanted):
                 self._on_error(self._blind(question, error))
             self._carrier.proceed(question.id, self._show_to_taps(question))
         finally:
@@ -127,8 +139,7 @@ class Injector:
             case Deny(errno):
                 self._carrier.answer(question.id, ERRNOS[errno])
             case Delay(nanoseconds) if decision:
-                resume = partial(self._carrier.proceed, question.id, self._show_to_taps(question))
-                self._parking.park(decision.armed, nanoseconds, resume)
+                self._parking.park(decision.armed, nanoseconds, self._continuation(question))
             # A buffer that cannot be read is left for the kernel to refuse.
             case Short(length) if (
                 question.descriptor is not None and len(data := transfer.data(length)) == length
@@ -136,9 +147,15 @@ class Injector:
                 job = (question.id, transfer, os.dup(question.descriptor), data)
                 threading.Thread(target=self._write_part, args=job, daemon=True).start()
             case _:
-                self._carrier.proceed(question.id, self._show_to_taps(question))
+                self._continuation(question)()
         if decision and not early:
             self._record(call.syscall, call.thread, decision)
+
+    def _continuation(self, question: Question) -> Callable[[], None]:
+        """What lets the call go ahead."""
+        hide_vdso_from = self._show_to_taps(question)
+        claimed = self._redirector and self._redirector.claim(question)
+        return claimed or partial(self._carrier.proceed, question.id, hide_vdso_from)
 
     def _show_to_taps(self, question: Question) -> int:
         """The thread to hide the vDSO from, or 0."""

@@ -18,11 +18,13 @@ from faultbox.model.errors import FaultboxError, LaunchError
 from faultbox.model.observations import Territory
 from faultbox.model.places import Places
 from faultbox.model.results import ServiceLog
-from faultbox.model.services import Service, Stream
+from faultbox.model.services import Interface, Service, Stream
 from faultbox.targets.base import Exit, Surroundings, Target
 from faultbox.targets.decoders import line_decoder
 from faultbox.targets.injector import Injector
 from faultbox.targets.output import Output
+from faultbox.targets.proxy_addresses import ProxyAddresses, given_to
+from faultbox.targets.redirect import Redirector
 from faultbox.targets.taps import Connections, Tap
 
 STOP_GRACE = 2.0
@@ -35,6 +37,7 @@ class SupervisedTarget(Target):
         self.link: ShimLink | None = None
         self._outputs = {s: Output(surroundings.loop, self._line_observer(s)) for s in _STREAMS}
         self._filtered = surroundings.filters[service.name]
+        self._proxying: Redirector | ProxyAddresses | None = None
         self._stopping = False
         self._may_have_daemonised = False
 
@@ -108,7 +111,17 @@ class SupervisedTarget(Target):
             for output in self._outputs.values():
                 steps.callback(output.close)
             steps.callback(self._close_watch)
+            if self._proxying:
+                steps.callback(self._proxying.close)
             self._remove_shim()
+
+    def bypass(self, interface: Interface, reconnect: bool) -> str:
+        if self.service.seccomp or given_to(self.service, interface):
+            return ""
+        return (
+            f'"{self.service.name}" has seccomp=False, so its traffic to {interface} is not '
+            "proxied: give it the interface's .proxy_addr, or name the caller with source="
+        )
 
     def last_lines(self) -> list[str]:
         return [line for output in self._outputs.values() for line in output.last_lines(5)]
@@ -146,8 +159,17 @@ class SupervisedTarget(Target):
         taps: list[Tap] = [self.watch] if self.watch else []
         if len(around.suite.services) > 1:
             taps.append(Connections(service.name, proc, around.addresses, around.events))
-        injector.serve(taps)
-        return taps
+        earlier, self._proxying = self._proxying, None
+        redirector = None
+        if around.switchboard and service.seccomp:
+            self._proxying = redirector = Redirector(service.name, link, link.new_socket, around)
+        injector.serve(taps, redirector)
+        if earlier:
+            earlier.close()
+        if around.switchboard and not service.seccomp:
+            self._proxying = addresses = ProxyAddresses(service, link, around)
+            addresses.open()
+        return [*taps, redirector] if redirector else taps
 
     def _exited(self, status: Future[int]) -> None:
         assert self.link

@@ -99,6 +99,9 @@ def _normalised(events: Iterable[Event]) -> Iterator[tuple[str, str]]:
             place = places.get(event.service, _NOWHERE).stable_name(fields.get("path", ""))
             lane = f"{event.service} {fields.get('syscall')}" + (f" {place}" if place else "")
             yield one_line(lane), fields.get("decision", "allow")
+        elif event.type == "proxy":
+            lane = f"{event.service}.{fields.get('interface')} from {fields.get('source')}"
+            yield one_line(lane), _text(event, ("action", "rule"))
         elif event.type in _DRIVER_FIELDS:
             yield TEST_DRIVER, _text(event, _DRIVER_FIELDS[event.type])
         elif event.type in _LIFE_FIELDS:

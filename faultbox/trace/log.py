@@ -26,7 +26,7 @@ class EventLog:
         self._pending = bytearray()
         self._clocks: dict[str, dict[str, int]] = {}
         self._amendments: dict[int, dict[str, str]] = {}
-        self._count = 0
+        self.count = 0
         self._size = 0
         # Where the last full read ended, so that polling for new events rereads nothing.
         self._bookmark = (0, 0)
@@ -48,14 +48,14 @@ class EventLog:
             for other in after:
                 self._merge(clock, other)
             clock[service] = clock.get(service, 0) + 1
-            self._count += 1
+            self.count += 1
             when = time_ns or time.time_ns()
-            event = Event(self._count, when, type, event_type or type, service, fields, clock)
+            event = Event(self.count, when, type, event_type or type, service, fields, clock)
             _encode(event, self._pending, -1)
             self._pending.append(10)
             if len(self._pending) > _FLUSH_BYTES:
                 self._flush()
-            return self._count
+            return self.count
 
     def amend(self, seq: int, fields: dict[str, str]) -> None:
         """Changes fields of an event that stands for a growing number of occurrences."""
@@ -72,7 +72,7 @@ class EventLog:
             self._flush()
             self._raise_write_error()
             seq, offset = self._bookmark if self._bookmark[0] <= after_seq else (0, 0)
-            self._bookmark = (last := self._count, self._size)
+            self._bookmark = (last := self.count, self._size)
         return _amended(self._read_range(offset, seq, after_seq, last), self._amendments)
 
     def close(self) -> None:

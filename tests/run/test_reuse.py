@@ -3,8 +3,6 @@
 import os
 import re
 
-import pytest
-
 from tests.leaks.specs import VIOLATION, actor, leaks, outcome, sending
 from tests.run.test_lifecycle import processes
 from tests.targets.server import members, server
@@ -136,7 +134,6 @@ def test_a_service_that_failed_to_reset_is_not_handed_on(project, programs):
     assert logs(project)["c"] == ["seeded", "c"]
 
 
-@pytest.mark.xfail(strict=True, reason="the runner counts a seed's assertions as the test's")
 def test_the_checks_of_a_seed_are_not_the_tests_own(project, programs):
     done = run(project, programs, "def test_a():\n    pass\n", "seed=seed").expect(0)
     assert "TEST_NO_ASSERTIONS" in done.stderr

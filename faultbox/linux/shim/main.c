@@ -39,7 +39,7 @@ int main(int count, char **arguments)
         {"channel", required_argument, NULL, 'c'}, {"connect", required_argument, NULL, 'C'},
         {"isolate", no_argument, NULL, 'i'},       {"poke", required_argument, NULL, 'p'},
         {"trace", required_argument, NULL, 't'},   {"trace-below", required_argument, NULL, 'T'},
-        {0},
+        {"watchdog", no_argument, NULL, 'w'},      {0},
     };
     char *syscalls = default_syscalls;
     bool isolate = false, in_container = false;
@@ -52,6 +52,7 @@ int main(int count, char **arguments)
         case 'C': connect_channel(optarg), in_container = true; break;
         case 'i': isolate = true; break;
         case 'p': case 't': case 'T': job = option, pid = atoi(optarg); break;
+        case 'w': job = option; break;
         default: return usage(stderr, SHIM_FAILED);
         }
     }
@@ -59,6 +60,8 @@ int main(int count, char **arguments)
     fcntl(channel, F_SETFD, FD_CLOEXEC);
     if (job == 'p')
         run_poke(pid, command);
+    if (job == 'w' && channel >= 0)
+        run_watchdog();
     if (job && channel >= 0)
         run_tracer(pid, job == 'T');
     if (job || !*command)

@@ -35,10 +35,11 @@ void block_signals(bool all);
 void greet(const struct role *role, const uint8_t *filtered);
 _Noreturn void serve(const struct role *role);
 
-/* launched.c, wrapped.c, tracer.c, poke.c */
+/* launched.c, wrapped.c, tracer.c, watchdog.c, poke.c */
 _Noreturn void run_launched(char **command, bool isolate, bool in_container);
 _Noreturn void run_wrapped(char **command, char *syscalls);
 _Noreturn void run_tracer(pid_t root, bool spare_root);
+_Noreturn void run_watchdog(void);
 _Noreturn void run_poke(pid_t pid, char **pokes);
 
 /* channel.c */

@@ -11,14 +11,17 @@ from faultbox.linux.procfs import ProcFS
 from faultbox.linux.socket_table import listeners_of
 from faultbox.model.addresses import LOCAL_HOSTS, Transport, transport_of
 from faultbox.model.observations import Territory
-from faultbox.model.services import Service
+from faultbox.model.services import Interface, Service
 from faultbox.model.sources import Attached
 from faultbox.model.syscall_names import SYSCALL_NAMES
 from faultbox.protocols.endpoint import Endpoint
+from faultbox.targets.attach.bypass import count_direct
 from faultbox.targets.attach.finder import Finder, NoMatchError
 from faultbox.targets.attach.hold import Hold
+from faultbox.targets.attach.watchdog import Watchdog
 from faultbox.targets.base import Exit, Surroundings, Target
 from faultbox.targets.injector import Injector
+from faultbox.targets.redirect import Redirector
 
 _RETRY_PAUSE = 0.1
 
@@ -53,7 +56,7 @@ class AttachedTarget(Target):
         engine = RuleEngine(service.name, around.choices, hold.places, around.addresses, resolve)
         injector = Injector(engine, hold.carrier, SYSCALL_NAMES, around.events, around.on_error)
         self.injector = hold.carrier.decider = injector
-        injector.serve([])
+        injector.serve([], self._redirector(hold))
         mechanism = "seccomp" if hold.carrier.is_wrapped else "ptrace"
         self.emit("service_started", hold.places.fields | {"mechanism": mechanism})
         if around.watching:
@@ -71,6 +74,14 @@ class AttachedTarget(Target):
             self.crashed.set_result(Exit(None))
         super().settle()
 
+    def bypass(self, interface: Interface, reconnect: bool) -> str:
+        assert self._hold
+        count = count_direct(self._hold.tree, self.surroundings.addresses, interface, reconnect)
+        return (
+            f'{count} connection(s) from "{self.service.name}" to {interface} are older than the '
+            "attachment and bypass the proxy: add reconnect=True to the fault"
+        ) * bool(count)
+
     def doubt(self) -> str:
         ended = f'the attached service "{self.service.name}" ended or restarted during the test'
         return ended if self.crashed.done() else ""
@@ -82,6 +93,16 @@ class AttachedTarget(Target):
         assert self._hold
         host = self._bound_hosts.get(port, host) if host == "localhost" else host
         return Endpoint(host, port, self.service.env, self._hold.network.new_socket)
+
+    def _redirector(self, hold: Hold) -> Redirector | None:
+        around = self.surroundings
+        if not around.switchboard or len(around.suite.services) == 1:
+            return None
+        if problem := around.resources.get(Watchdog).problem:
+            raise problem
+        redirector = Redirector(self.service.name, hold.carrier, hold.network.new_socket, around)
+        self._held.callback(redirector.close)
+        return redirector
 
     def _find(self, proc: ProcFS) -> int:
         """Waits a while, since a sidecar is often started together with its target."""

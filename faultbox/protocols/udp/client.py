@@ -1,0 +1,75 @@
+"""The udp steps: one datagram out, and perhaps one back."""
+
+import asyncio
+import json
+import socket
+from functools import partial
+
+from faultbox.model.arguments import Arguments
+from faultbox.model.errors import SpecError
+from faultbox.model.steps import StepResult
+from faultbox.protocols.base import Call, Protocol, Step
+from faultbox.protocols.connection import ExchangeError, addresses, describe
+from faultbox.protocols.endpoint import Endpoint
+
+_LARGEST = 65507
+_DEFAULT_WAIT_MS = 5000
+_REFUSAL_WAIT_MS = 20
+
+
+async def _exchange(payload: bytes, wait_ms: int | None, endpoint: Endpoint) -> StepResult:
+    """Waits for no answer when `wait_ms` is None."""
+    family, host = (await addresses(endpoint.host))[0]
+    try:
+        with endpoint.new_socket(family, socket.SOCK_DGRAM) as sock:
+            sock.setblocking(False)
+            sock.connect((host, endpoint.port))
+            if endpoint.proxy:
+                endpoint.proxy.send_datagram(sock, payload)
+            else:
+                sock.send(payload)
+            if wait_ms is None:
+                return StepResult(ok=True, body=json.dumps({"sent": len(payload)}))
+            async with asyncio.timeout(wait_ms / 1000):
+                answer = await asyncio.get_running_loop().sock_recv(sock, 1 << 16)
+    except TimeoutError:
+        raise ExchangeError(f"timeout: no answer within {wait_ms}ms") from None
+    except OSError as error:
+        raise ExchangeError(describe(error)) from error
+    return StepResult(ok=True, body=json.dumps({"raw": answer.hex(), "size": len(answer)}))
+
+
+async def _greet(endpoint: Endpoint) -> StepResult:
+    """An empty datagram, which servers ignore, is refused at once if nothing holds the port."""
+    try:
+        await _exchange(b"", _REFUSAL_WAIT_MS, endpoint)
+    except ExchangeError as error:
+        if not isinstance(error.__context__, TimeoutError):
+            raise
+    return StepResult(ok=True)
+
+
+def _build(expects_answer: bool, arguments: Arguments) -> Call:
+    text, digits = arguments.optional("data", str), arguments.optional("hex", str)
+    if (text is None) == (digits is None):
+        raise SpecError(f"{arguments.call}() needs either data= or hex=")
+    try:
+        payload = text.encode() if text is not None else bytes.fromhex(digits or "")
+    except ValueError:
+        raise SpecError(f'{arguments.call}(): hex="{digits}" is not hexadecimal') from None
+    if len(payload) > _LARGEST:
+        raise SpecError(f"{arguments.call}(): a datagram holds at most {_LARGEST} bytes")
+    wait_ms = arguments.get("timeout_ms", int, _DEFAULT_WAIT_MS) if expects_answer else None
+    if wait_ms is not None and wait_ms <= 0:
+        raise SpecError(f"{arguments.call}(): timeout_ms= must be more than zero")
+    return Call(partial(_exchange, payload, wait_ms), text or digits or "", {})
+
+
+PROTOCOL = Protocol(
+    "udp",
+    {
+        "send": Step(("data", "hex", "timeout_ms"), partial(_build, True)),
+        "send_no_reply": Step(("data", "hex"), partial(_build, False)),
+    },
+    greeting=_greet,
+)

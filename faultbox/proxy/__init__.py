@@ -1,0 +1,1 @@
+"""The one listener and relay that every protocol uses."""
