@@ -16,8 +16,8 @@ _SHARE_PIDS = (
     "Share the target's PID namespace: --pid container:NAME or --pid host in Docker, "
     '`pid: "service:NAME"` in Compose, --target in kubectl debug.'
 )
-# These hold a published port on a container's behalf.
-_PORT_FORWARDERS = ("docker-proxy", "rootlessport", "rootlesskit", "conmon")
+# These hold a port on another's behalf. Taking systemd for the service would fault every process.
+_PORT_FORWARDERS = ("docker-proxy", "rootlessport", "rootlesskit", "conmon", "systemd")
 _LISTED = 10
 
 
@@ -110,16 +110,19 @@ class Finder:
         proc, message = self._proc, f"no process matches {self._wanted}"
         if self._was_refused and not capabilities.has("CAP_SYS_PTRACE"):
             return AttachError(f"{message} among those that may be inspected", NEEDS_PTRACE)
-        own = proc.namespace("thread-self", "mnt")
-        if not self._those(visible, lambda pid: proc.namespace(pid, "mnt") != own) and not (
-            proc.is_kernel_thread(2)
-        ):
+        if not proc.is_kernel_thread(2) and not self._those(visible, self._is_foreign):
             return AttachError(f"{message}: only this container's own are visible", _SHARE_PIDS)
         if self._port_is_held and self._wanted == Attached(port=self._wanted.port):
             hint = "The port is held by a forwarder, or by a process that is not visible here. "
             return NoMatchError(message, f"{hint}Name the port inside the container. {_SHARE_PIDS}")
         newest = sorted(visible, reverse=True)
         return NoMatchError(message, "Start it first. The newest here are:" + self._listed(newest))
+
+    def _is_foreign(self, pid: int) -> bool:
+        try:
+            return self._proc.namespace(pid, "mnt") != self._proc.namespace("thread-self", "mnt")
+        except PermissionError:
+            return True
 
     def _listed(self, pids: list[int]) -> str:
         # Arguments can hold secrets, and this text goes into a bundle.

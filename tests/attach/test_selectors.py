@@ -1,0 +1,79 @@
+"""Which process is meant. Names and ports here are unique, so nothing else can match."""
+
+import shutil
+import uuid
+
+import pytest
+
+from tests.attach.running import UNWATCHED, children, declared, is_traced
+from tests.support import free_port, need_program, wait_until
+
+IDLE = "def test_idle():\n    pass\n"
+
+
+@pytest.fixture
+def program(programs, tmp_path):
+    """Its name has a space and an accent, and is longer than the kernel keeps."""
+    return shutil.copy(programs.c("attach_server"), tmp_path / f"servé {uuid.uuid4().hex}")
+
+
+def refusal(project, attach, port=None, test=IDLE):
+    spec = declared(port or free_port(), f'{attach}, healthcheck = ready(timeout = "300ms")')
+    run = project.run_spec(UNWATCHED + spec + test, "--no-bundle")
+    assert run.code != 0 and run.test()["outcome"] == "errored", run.stderr
+    assert "Traceback" not in run.stderr
+    return run.stderr
+
+
+def test_each_selector_and_their_combination(servers, project, program):
+    alone = servers.start(program=program)
+    twin_program = shutil.copy(program, program.with_name(uuid.uuid4().hex))
+    twins = [servers.start(program=twin_program) for _ in range(2)]
+    by_pid, by_port, by_default = servers.start(), servers.start(), servers.start()
+    chosen = {
+        "by_pid": (by_pid, f"process(pid = {by_pid.pid})"),
+        "by_port": (by_port, f"process(port = {by_port.port})"),
+        "by_default": (by_default, "True"),
+        "by_name": (alone, f'process(name = "{program.name}")'),
+        "by_both": (twins[0], f'process(name = "{twin_program.name}", port = {twins[0].port})'),
+        "by_path": (twins[1], f'process(name = "{twin_program}", pid = {twins[1].pid})'),
+    }
+    spec = "".join(server.declared(attach, name) for name, (server, attach) in chosen.items())
+    run = project.run_spec(UNWATCHED + spec + IDLE, "--no-bundle").expect(0)
+    for name, (server, _) in chosen.items():
+        assert f'"{name}" is process {server.pid},' in run.stderr
+
+
+def test_a_socket_activator_is_not_the_service(servers, project, programs, tmp_path):
+    """systemd keeps the sockets that it passes on, and everything else descends from it."""
+    activator = servers.start(
+        program=shutil.copy(programs.c("attach_server"), tmp_path / "systemd")
+    )
+    (service,) = children(activator.pid)
+    run = project.run_spec(UNWATCHED + activator.declared() + IDLE, "--no-bundle").expect(0)
+    assert f'"app" is process {service},' in run.stderr
+
+
+def test_several_matches_are_listed(servers, project, program):
+    twins = [servers.start(program=program) for _ in range(2)]
+    said = refusal(project, f'process(name = "{program.name}")')
+    assert "matches 2 unrelated processes" in said and "Add pid=, name=, port=" in said
+    assert all(f"{twin.pid} " in said for twin in twins)
+    assert ".journal" not in said
+
+
+def test_no_match(servers, project, program):
+    named, other = servers.start(program=program), servers.start()
+    said = refusal(project, f'process(name = "{program.name}", port = {other.port})', named.port)
+    assert f'no process matches process(name="{program.name}", port={other.port})' in said
+    assert "Start it first" in said
+
+
+def test_already_traced(servers, project):
+    server = servers.start()
+    servers.spawn(need_program("strace"), "-qq", "-o", "/dev/null", "-p", str(server.pid))
+    wait_until(lambda: is_traced(server.pid), "strace")
+    test = 'def test_deny():\n    fault_start(app, write = deny("EIO"))\n'
+    said = refusal(project, "True", server.port, test)
+    assert '"app" is already being traced' in said and "Stop the debugger" in said
+    assert server.is_healthy(timeout=10)
