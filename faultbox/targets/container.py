@@ -108,7 +108,7 @@ class ContainerTarget(SupervisedTarget):
                 "cap_add": ["SYS_PTRACE"],
                 "network_mode": run.network,
                 "port_bindings": bindings,
-                "extra_hosts": {each.service: run.gateway for each in self._reach.on_host},
+                "extra_hosts": self._known_hosts(),
             },
             networking_config={"EndpointsConfig": {run.network: {"Aliases": [name]}}},
             ports=[tuple(port.split("/")) for port in bindings],
@@ -121,7 +121,7 @@ class ContainerTarget(SupervisedTarget):
         self.link = ShimLink(channel, name, self._on_break)
         with attempting(f'find the address of "{name}"'):
             networks = api.inspect_container(self._container)["NetworkSettings"]["Networks"]
-        self._address = networks[run.network]["IPAddress"]
+        self._address = run.addresses[name] = networks[run.network]["IPAddress"]
         self.announce()
         return self.link
 
@@ -129,6 +129,7 @@ class ContainerTarget(SupervisedTarget):
         if self.link:
             self.link.close()
         if self._container:
+            self._run.addresses.pop(self.service.name, None)
             remove_container(self._container)
         if self._data_folder:
             shutil.rmtree(self._data_folder, ignore_errors=True)
@@ -159,6 +160,12 @@ class ContainerTarget(SupervisedTarget):
             f'the image of "{self.service.name}" lacks "{program}", or the interpreter of that',
             "Correct args= or the image's ENTRYPOINT. A script's #! line must not end in CRLF.",
         )
+
+    def _known_hosts(self) -> dict[str, str]:
+        """For /etc/hosts, since glibc reads the wall clock whenever it asks a DNS server."""
+        hosts = {each.service: self._run.gateway for each in self._reach.on_host}
+        # A reused container outlives the others' addresses.
+        return hosts if self.service.reuse else hosts | self._run.addresses
 
     def _image_variables(self) -> dict[str, str]:
         return dict(each.partition("=")[::2] for each in self._config.get("Env") or ())

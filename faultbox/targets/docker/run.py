@@ -39,6 +39,8 @@ class DockerRun:
         self.network = leftovers.name_of(self._id)
         # The host's address on the network.
         self.gateway = ""
+        # Of the containers that are running, by service.
+        self.addresses: dict[str, str] = {}
         self._labels = {leftovers.RUN_LABEL: self._id}
         self._exchange = self.host.exchange_folder()
         self._folder = self._exchange / leftovers.name_of(self._id)
