@@ -18,6 +18,8 @@ COMMANDS = {
     "replay": Command("faultbox.cli.replay:replay", "Run a bundle's tests again."),
     "diff": Command("faultbox.cli.diff:diff", "Compare two runs, and show how they differ."),
     "lock": Command("faultbox.cli.lock:lock", "Pin the images and programs of a spec."),
+    "recipes list": Command("faultbox.cli.recipes:list_recipes", "List the built-in faults."),
+    "recipes show": Command("faultbox.cli.recipes:show_recipes", "Print a protocol's recipes."),
     "doctor": Command("faultbox.cli.doctor:doctor", "Check what works on this machine."),
 }
 

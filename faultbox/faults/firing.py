@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from faultbox.faults.choices import ChoiceRecord
+from faultbox.model.errors import SpecError
 
 
 class Trigger(Protocol):
@@ -25,3 +26,12 @@ def fires(rule: Trigger, matched: int, choices: ChoiceRecord, point: str) -> boo
 
 def could_have_fired(rule: Trigger, matched: int) -> bool:
     return matched >= (rule.nth or rule.after + 1)
+
+
+def check_counts(nth: int | None, after: int) -> None:
+    if nth is not None and nth < 1:
+        raise SpecError(f"nth={nth} can never fire", "The first call is nth=1.")
+    if after < 0:
+        raise SpecError(f"after={after} is negative")
+    if nth is not None and after:
+        raise SpecError("nth= picks one call and after= all later ones", "Give only one of them.")

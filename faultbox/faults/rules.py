@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from faultbox.faults.firing import check_counts
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.model.families import FAMILIES, members
 from faultbox.model.operands import OPERANDS
@@ -67,11 +68,6 @@ def _check_options(rule: SyscallRule) -> None:
         raise SpecError("path= cannot hold a NUL character")
     if rule.path is not None and rule.to is not None:
         raise SpecError("path= picks files and to= picks a peer", "Give only one of them.")
-    if rule.nth is not None and rule.nth < 1:
-        raise SpecError(f"nth={rule.nth} can never fire", "The first call is nth=1.")
-    if rule.after < 0:
-        raise SpecError(f"after={rule.after} is negative")
-    if rule.nth is not None and rule.after:
-        raise SpecError("nth= picks one call and after= all later ones", "Give only one of them.")
+    check_counts(rule.nth, rule.after)
     if isinstance(rule.action, Short) and rule.action.length < 0:
         raise SpecError(f"short({rule.action.length}) is negative")

@@ -1,4 +1,4 @@
-"""Durations and probabilities as people write them."""
+"""Durations, probabilities and rates as people write them."""
 
 import re
 from fractions import Fraction
@@ -66,3 +66,16 @@ def parse_probability(value: object) -> float:
     if not 0 <= probability <= 1:
         raise SpecError(f"the probability {value!r} is out of range", hint)
     return float(probability)
+
+
+def parse_rate(text: str) -> int:
+    """Bytes a second, out of "1mbit", "64kbps", "10KB/s" or "1MiB"."""
+    found = re.fullmatch(rf"\s*({_NUMBER})\s*([kKmMgG]i?|)(bit|bps|B)(?:/s)?\s*", text)
+    hint = 'Write bits or bytes a second, such as "1mbit" or "64KB/s".'
+    if not found:
+        raise SpecError(f'"{text}" is not a rate', hint)
+    scale = (1024 if "i" in found[2] else 1000) ** " kmg".index(found[2][:1].lower() or " ")
+    rate = int(Fraction(found[1]) * scale / (1 if found[3] == "B" else 8))
+    if rate < 1:
+        raise SpecError(f'the rate "{text}" is less than a byte a second', "Use blackhole().")
+    return rate

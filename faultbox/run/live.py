@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from faultbox.faults.coverage import FilterTooNarrow
+from faultbox.faults.coverage import PROXYING, FilterTooNarrow
 from faultbox.model.errors import Location, SpecError
 from faultbox.model.events import Event
 from faultbox.model.protocol_rules import Partition, ProtocolFault
@@ -98,6 +98,12 @@ class LiveTest:
         except FilterTooNarrow as narrow:
             if not self.steps_taken or not any(each.outlives_test for each in self._services):
                 raise
+            if PROXYING in narrow.syscalls:
+                raise SpecError(
+                    "the services were not proxied from their start, and the test cannot start "
+                    "again: its steps may have changed a service that outlives it",
+                    "Write a protocol delay as delay(delay=...).",
+                ) from None
             raise SpecError(
                 f'the filter of "{narrow.service}" lacks this syscall, and the test cannot start '
                 "again: its steps may have changed a service that outlives it",

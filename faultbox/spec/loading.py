@@ -14,6 +14,7 @@ from faultbox.spec.host import Host
 from faultbox.spec.inputs import Inputs, normalised
 from faultbox.spec.interpreter import Interpreter
 from faultbox.spec.sources import Sources
+from faultbox.spec.topics.protocol_faults import RULE_NAMES
 
 TOP_LEVEL_SECONDS = 10.0
 
@@ -62,5 +63,13 @@ def load_spec(
         words=sources.words,
         files=inputs.files,
         getenv=inputs.variables,
+        needs_proxy=_needs_proxy(sources),
     )
     return Spec(suite, sources)
+
+
+def _needs_proxy(sources: Sources) -> bool:
+    """Pools connect before any fault is armed, so this must be known before the tests run."""
+    names_address = any(name.startswith("proxy_") for name in sources.attributes)
+    has_mock = any(name.startswith(("mock_service", "_mock")) for name in sources.called)
+    return names_address or has_mock or not RULE_NAMES.isdisjoint(sources.called)

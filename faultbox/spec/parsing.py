@@ -61,6 +61,14 @@ class ParsedFile:
 
         pairs = [pair for line in self._lines for pair in pairwise(line.tokens)]
         self.attributes = {b.text for a, b in pairs if a.text == "." and b.text.isidentifier()}
+        # Not methods, and not the syscall action in write=delay("1s").
+        flat = [token for line in self._lines for token in line.tokens]
+        self.called = {
+            name.text
+            for before, name, after in zip(flat[-1:] + flat, flat, flat[1:], strict=False)
+            if after.text == "(" and before.text != "."
+            if (before.text, name.text) != ("=", "delay") or not before.depth
+        }
         self.words = {a.text for a, b in pairs if b.text == "=" and a.kind == "word" and a.depth}
         self.words.update(_string_value(t.text) for t in self._tokens if t.kind == "string")
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from faultbox.model.errors import SpecError
 
-Kind = Literal["name", "keyword", "attribute", "library", "target"]
+Kind = Literal["name", "keyword", "attribute", "library"]
 
-_PROTOCOL_FAULTS = "Fault the service's syscalls instead, as in sendto=deny(...)."
+_PROTOCOL_FAULTS = "Use a protocol rule such as drop(), delay(delay=) or throttle()."
 _PROGRAMS = "Give the service a program to start: service(name, binary, ...)."
 _PLAIN_TESTS = "Write a `def test_...()` that calls fault(..., run=)."
 _EVENTS = "Use events(), assert_eventually(), assert_never() or assert_before()."
@@ -15,13 +15,8 @@ _OBSERVE = 'Write observe.stdout(decoder=decoder("json")).'
 
 # Kind, globs and what to do instead. A keyword is written builtin.keyword.
 _TABLE: tuple[tuple[Kind, str, str], ...] = (
-    ("target", "interface", _PROTOCOL_FAULTS),
-    ("name", "error response drop drop_reply duplicate blackhole throttle", _PROTOCOL_FAULTS),
-    ("name", "partition partition_start partition_stop packet_* bandwidth mtu", _PROTOCOL_FAULTS),
-    ("keyword", "*.source delay.delay delay.method delay.command", _PROTOCOL_FAULTS),
-    ("keyword", "delay.key delay.query delay.topic", _PROTOCOL_FAULTS),
-    ("attribute", "proxy_addr proxy_host proxy_port", "Use .addr, .host or .port."),
-    ("library", "recipes/*", _PROTOCOL_FAULTS),
+    ("name", "duplicate packet_* bandwidth mtu", _PROTOCOL_FAULTS),
+    ("keyword", "*.topic", ""),
     ("name", "hold release", "Use delay()."),
     ("keyword", "*.max_fires *.mode", "Pick calls with nth=, after= or probability=."),
     ("name", "remotes mock_service dynamic redirect status_only", _PROGRAMS),
@@ -47,7 +42,6 @@ _WORDING: dict[Kind, str] = {
     "name": '"{}"',
     "attribute": '".{}"',
     "library": '"@faultbox/{}"',
-    "target": "a fault on an {}",
     "keyword": "{}",
 }
 

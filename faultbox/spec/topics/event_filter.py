@@ -27,6 +27,7 @@ _FIELDS_BY_TYPE = {
     "fault_removed": "target rules",
     "fault_zero_traffic": "target syscall action rule label",
     "unmediated_io": "category syscall pid detail count site tolerated why",
+    "proxy": "action rule label source interface protocol method path command key query",
     "stdout": "line data",
     "stderr": "line data",
 }

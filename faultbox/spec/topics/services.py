@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from faultbox.model.addresses import transport_of
 from faultbox.model.errors import SpecError
-from faultbox.model.services import TEST_DRIVER, Interface, Service
+from faultbox.model.services import PROXY_HOST, TEST_DRIVER, Interface, Service
 from faultbox.model.sources import Container, Program
 from faultbox.protocols import protocol
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
@@ -17,6 +18,8 @@ from faultbox.spec.values import Ref, Struct
 
 # Names become file names and parts of environment variables' names.
 _NAME = re.compile(r"[^\W_][\w.-]{0,59}")
+# Just above the ports that the kernel hands out by default.
+_FIRST_PROXY_PORT = 61000
 
 
 def _interface(call: Call) -> Ref:
@@ -37,6 +40,7 @@ def _service(call: Call) -> Struct:
     name = _name(given)
     declared = tuple(_owned(name, item) for item in call.args[leading:])
     source, interfaces = read_source(call, given, declared)
+    interfaces = _with_proxy_ports(interfaces, call.context.services.values())
     cwd = str(call.context.sources.root.path.parent) if isinstance(source, Program) else ""
     service = Service(name, source, call.folder, call.location, interfaces, cwd=cwd)
     for keyword, read in KEYWORDS.items():
@@ -63,6 +67,15 @@ def _name(given: CallArguments) -> str:
             'Use up to 60 letters, digits, "_", "-" and ".", starting with a letter or digit.',
         )
     return name
+
+
+def _with_proxy_ports(own: Iterable[Interface], others: Iterable[Service]) -> tuple[Interface, ...]:
+    """Datagrams meet the rules wherever they are sent, so they need no such port."""
+    first = _FIRST_PROXY_PORT + sum(len(other.interfaces) for other in others)
+    return tuple(
+        replace(interface, proxy_port=port) if transport_of(interface) == "tcp" else interface
+        for port, interface in enumerate(own, first)
+    )
 
 
 def _relocated(service: Service, relocate: Callable[[Path], Path]) -> Service:
@@ -157,6 +170,9 @@ def _interface_struct(call: Call, service: Service, interface: Interface) -> Str
         "port": interface.outer_port,
         "internal_addr": f"{service.name}:{interface.port}" if contained else interface.address,
     }
+    proxied = Interface("", "", "", interface.proxy_port, PROXY_HOST)
+    via = proxied if interface.proxy_port else interface
+    fields |= {"proxy_addr": via.address, "proxy_host": via.host, "proxy_port": str(via.outer_port)}
     return Struct(fields, step_methods(ref, [interface]), ref)
 
 

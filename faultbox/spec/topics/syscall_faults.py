@@ -6,12 +6,14 @@ from functools import partial
 
 from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
 from faultbox.model.errors import SpecError
+from faultbox.model.protocol_rules import ProtocolRule
 from faultbox.model.quantities import parse_duration, parse_probability
 from faultbox.model.rules import Action, Allow, Delay, Deny, Record, Short, SyscallRule
 from faultbox.model.services import Interface, Operation, Service
 from faultbox.model.sources import Remote
 from faultbox.spec import unsupported
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
+from faultbox.spec.topics import protocol_faults
 from faultbox.spec.values import Ref
 
 _OPTIONS = ("probability", "label", "path", "to", "nth", "after")
@@ -20,9 +22,9 @@ _RuleReader = Callable[[Call], dict[str, SyscallRule]]
 
 @dataclass
 class _Started:
-    """The windows that fault_start and trace_start opened, by kind and service."""
+    """The windows that fault_start and trace_start opened, by kind, service and interface."""
 
-    windows: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+    windows: dict[tuple[str, str, str], list[int]] = field(default_factory=dict)
 
 
 def _deny(call: Call) -> Ref:
@@ -31,6 +33,8 @@ def _deny(call: Call) -> Ref:
 
 
 def _delay(call: Call) -> Ref:
+    if call.kwargs.keys() & {"delay", *protocol_faults.MATCHERS} - {"path"}:
+        return protocol_faults.protocol_delay(call)
     given = call.bind("duration", keywords=_OPTIONS)
     return _action(call, given, Delay(parse_duration(given.required("duration", object))))
 
@@ -82,6 +86,11 @@ def _fault_rules(call: Call) -> dict[str, SyscallRule]:
         raise SpecError(f"{call.name}() has no rule", example)
     rules = {}
     for keyword, value in call.kwargs.items():
+        if holds(value, ProtocolRule):
+            raise SpecError(
+                f"{call.name}(): {keyword}= was given the protocol rule {value!r}",
+                'Use deny() or delay("1s") for a syscall, or give the rule after an interface.',
+            )
         if not holds(value, SyscallRule):
             unsupported.refuse_keyword(call.name, keyword)
         demand = f"{call.name}(): {keyword}= must be deny(), delay(), short() or allow()"
@@ -94,8 +103,6 @@ def _trace_rules(call: Call) -> dict[str, SyscallRule]:
 
 
 def _target(call: Call, value: object) -> Service:
-    if holds(value, Interface):
-        unsupported.refuse("target", "interface")
     service = unwrap(value, Service, f"{call.name}() needs a service first")
     if isinstance(service.source, Remote):
         raise SpecError(
@@ -137,14 +144,15 @@ def _arm(call: Call, services: list[Service], read_rules: _RuleReader) -> list[i
 def _open_for_run(
     kind: str, read_targets: Callable[[Call], list[Service]], read_rules: _RuleReader, call: Call
 ) -> list[int]:
-    services = read_targets(call)
     run = {"run": call.kwargs.pop("run", None)}
     if CallArguments(call.name, run, ("run",)).function("run") is None:
         raise SpecError(
             f"{call.name}() needs run=, the function to call meanwhile",
             f"To keep the rules armed, use {kind}_start().",
         )
-    return _arm(call, services, read_rules)
+    if call.name == "fault" and protocol_faults.names_interface(call):
+        return [call.live.arm_proxy(protocol_faults.fault_on_interface(call))]
+    return _arm(call, read_targets(call), read_rules)
 
 
 def _disarm(call: Call) -> None:
@@ -155,16 +163,28 @@ def _disarm(call: Call) -> None:
 def _start(kind: str, read_rules: _RuleReader, call: Call) -> None:
     if "run" in call.kwargs:
         raise SpecError(f"{call.name}() takes no run=", f"Use {kind}(..., run=).")
-    [service] = _one_target(call)
-    windows = _arm(call, [service], read_rules)
-    call.context.state(_Started).windows.setdefault((kind, service.name), []).extend(windows)
+    if kind == "fault" and protocol_faults.names_interface(call):
+        fault = protocol_faults.fault_on_interface(call)
+        key = (kind, fault.interface.service, fault.interface.name)
+        windows = [call.live.arm_proxy(fault)]
+    else:
+        [service] = _one_target(call)
+        key, windows = (kind, service.name, ""), _arm(call, [service], read_rules)
+    call.context.state(_Started).windows.setdefault(key, []).extend(windows)
 
 
 def _stop(kind: str, call: Call) -> None:
-    live = call.live
-    service = _target(call, call.bind("service").raw("service"))
-    for window in reversed(call.context.state(_Started).windows.pop((kind, service.name), [])):
-        live.disarm(window)
+    """A service stands for its interfaces too."""
+    live, started = call.live, call.context.state(_Started).windows
+    target = call.bind("service").raw("service")
+    if holds(target, Interface):
+        interface = protocol_faults.interface_of(call, target)
+        scope: tuple[str, ...] = (kind, interface.service, interface.name)
+    else:
+        scope = (kind, unwrap(target, Service, f"{call.name}() needs a service first").name)
+    for key in [key for key in reversed(started) if key[: len(scope)] == scope]:
+        for window in reversed(started.pop(key)):
+            live.disarm(window)
 
 
 BUILTINS: dict[str, Builtin] = {

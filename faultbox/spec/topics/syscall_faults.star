@@ -10,3 +10,4 @@ def _window(name):
 fault = _window("fault")
 fault_all = _window("fault_all")
 trace = _window("trace")
+partition = _window("partition")

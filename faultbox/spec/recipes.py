@@ -1,0 +1,57 @@
+"""What the built-in recipes offer, read from their source."""
+
+import ast
+from dataclasses import dataclass
+from pathlib import Path
+
+from faultbox.model.errors import UsageError, did_you_mean
+
+_FOLDER = Path(__file__).parent / "library" / "recipes"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    keywords: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    name: str
+    source: str
+    recipes: tuple[Recipe, ...]
+
+    @property
+    def load_line(self) -> str:
+        return f'load("@faultbox/recipes/{self.name}.star", "{self.name}")'
+
+
+def recipe_files() -> list[RecipeFile]:
+    return [_read(path) for path in sorted(_FOLDER.glob("*.star"))]
+
+
+def recipe_file(name: str) -> RecipeFile:
+    """Also by a member's name, or by the path that `load` takes."""
+    files = {each.name: each for each in recipe_files()}
+    wanted = name.rpartition("/")[2].partition(".")[0]
+    if wanted not in files:
+        raise UsageError(f'there are no recipes for "{name}"', did_you_mean(wanted, files))
+    return files[wanted]
+
+
+def _read(path: Path) -> RecipeFile:
+    source = path.read_text(encoding="utf-8")
+    body = ast.parse(source).body
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    exported = body[-1]
+    assert isinstance(exported, ast.Assign) and isinstance(exported.value, ast.Call)
+    recipes = []
+    for member in exported.value.keywords:
+        function = functions[ast.unparse(member.value)]
+        function.args.kwarg = None
+        keywords = ast.unparse(function.args).replace("'", '"')
+        recipes.append(
+            Recipe(f"{path.stem}.{member.arg}", keywords, ast.get_docstring(function) or "")
+        )
+    return RecipeFile(path.stem, source, tuple(recipes))
