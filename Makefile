@@ -16,19 +16,20 @@ SHIM_SOURCES := faultbox/linux/shim $(wildcard faultbox/linux/shim/*.[ch]) scrip
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench image clean demo-packages test-packages
+.PHONY: demo test lint bench image clean demo-packages test-packages compose-package
 .NOTPARALLEL:
 
 demo: demo-packages $(VENV)/.installed $(SHIM)
 	@$(IN_VENV) scripts/demo
 
-test: test-packages $(VENV)/.installed-dev $(SHIM)
+test: test-packages compose-package $(VENV)/.installed-dev $(SHIM)
 	$(IN_VENV) python -m pytest $(PYTEST_ARGS)
 
 lint: demo-packages $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
+	$(VENV)/bin/mypy --strict --package image.entrypoint
 	$(VENV)/bin/lint-imports
 
 bench: test-packages $(VENV)/.installed $(SHIM)
@@ -48,6 +49,11 @@ demo-packages:
 
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
+
+# Docker itself is not installed: without it, the tests of containers skip.
+compose-package:
+	@if command -v docker >/dev/null && ! docker compose version >/dev/null 2>&1; then \
+		scripts/install-packages docker-compose:docker-compose; fi
 
 $(VENV)/bin/pip:
 	@scripts/create-venv $(VENV)
