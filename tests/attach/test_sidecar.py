@@ -47,6 +47,12 @@ def containers():
         yield made
 
 
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """So that the eBPF programs are compiled once."""
+    return f"--volume={tmp_path_factory.mktemp('cache')}:/var/cache"
+
+
 @pytest.fixture
 def sidecar(containers, project):
     project.folder.chmod(0o755)
@@ -84,11 +90,11 @@ def host_pid(container):
     return int(docker("inspect", "--format", "{{.State.Pid}}", container))
 
 
-def test_a_bare_container(bare, sidecar, mechanism):
+def test_a_bare_container(bare, sidecar, cache, mechanism):
     target = bare(mechanism)
     leak = 'def test_leak():\n    assert_eq(app.send(data = "wall 37"), "37")\n'
     spec = 'determinism(allow = ["clock"])\n' + declared(PORT) + DENIAL + leak
-    run = sidecar(spec, *beside(target), *LEAST).expect(0)
+    run = sidecar(spec, *beside(target), *LEAST, cache).expect(0)
     assert f"faulted with {mechanism}" in run.stderr
     assert run.test("test_leak")["telemetry"]["app"]["wall_clock_reads"] == 37
     assert not is_traced(host_pid(target))
@@ -167,6 +173,5 @@ def test_what_is_missing_is_named(bare, sidecar, shares_pids, options, cause, fi
 def test_the_shim_serves_only_root(bare, sidecar):
     target = bare("seccomp")
     options = [*beside(target), "--network", f"container:{target}", "--user", "65532:65532"]
-    sidecar_spec = UNWATCHED + declared(PORT) + DENIAL
-    run = sidecar(sidecar_spec, *options, *UNCONFINED)
+    run = sidecar(UNWATCHED + declared(PORT) + DENIAL, *options, *UNCONFINED)
     assert run.code != 0 and 'the shim of "app" serves only root' in run.stderr, run.stderr
