@@ -30,7 +30,7 @@ from faultbox.spec.values import Ref, portable
 MATCHERS = ("method", "path", "command", "key", "query")
 # A spec that calls one of these is proxied from its services' start.
 RULE_NAMES = frozenset(
-    [
+    (
         "error",
         "response",
         "delay",
@@ -40,7 +40,7 @@ RULE_NAMES = frozenset(
         "throttle",
         "partition",
         "partition_start",
-    ]
+    )
 )
 _OPTIONS = (*MATCHERS, "probability", "label", "nth", "after")
 _DIRECTIONS = ("both", "a_to_b", "b_to_a")
@@ -144,7 +144,7 @@ def protocol_fault(
     if source and not _makes_calls(source):
         raise SpecError(f'source= is "{source.name}", whose calls Faultbox cannot intercept')
     return ProtocolFault(
-        interface, rules, source and source.name, given.get("reconnect", bool, False)
+        interface, rules, source.name if source else None, given.get("reconnect", bool, False)
     )
 
 
