@@ -1,0 +1,109 @@
+"""wrk against nginx through the proxy, against a direct connection."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from kit import Goal, compare, free_port, run_spec, serving
+
+NGINX = shutil.which("nginx") or "/usr/sbin/nginx"
+CONFIG = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{}}
+http {{
+    access_log off; keepalive_requests 100000000;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
+    server {{ listen 127.0.0.1:{port}; location / {{ return 200 "hello"; }} }}
+}}
+"""
+# A service that runs wrk for as long as it is told, so that wrk's connections are redirected.
+LOADER = """
+import json, socketserver, subprocess, sys
+
+class Loader(socketserver.StreamRequestHandler):
+    def handle(self):
+        if duration := self.rfile.readline().decode().strip():
+            report = subprocess.check_output([*sys.argv[2:], duration], text=True)
+            self.wfile.write(json.dumps(report).encode() + b"\\n")
+
+socketserver.TCPServer(("127.0.0.1", int(sys.argv[1])), Loader).serve_forever()
+"""
+SPEC = """
+determinism(level = "L0")
+web = service("web", {nginx}, interface("main", "http", {port}), args = {nginx_args})
+loader = service("loader", {python}, interface("main", "tcp", {loader_port}),
+                 args = {loader_args}, depends_on = [web])
+
+def generate():
+    print("result:", loader.send(data = "-d3s", timeout = "20s"))
+
+def test_throughput():
+    {body}
+    # Without this, a direct connection could pass for a very fast proxy.
+    report = fault(web.main, error(nth = 1), run = lambda: loader.send(data = "-d1s"))
+    assert_true("Non-2xx" in report, "wrk did not go through the proxy")
+"""
+NO_RULE = "generate()"
+IDLE_RULE = 'fault(web.main, error(method = "GET", path = "/elsewhere/*"), run = generate)'
+
+
+def nginx_arguments(folder: Path, port: int) -> list[str]:
+    (folder / "nginx.conf").write_text(CONFIG.format(port=port))
+    return ["-e", "stderr", "-p", str(folder), "-c", "nginx.conf"]
+
+
+def wrk(port: int) -> list[str]:
+    return ["wrk", "-t1", "-c32", f"http://127.0.0.1:{port}/items/1"]
+
+
+def requests_a_second(report: str) -> float:
+    rate = re.search(r"Requests/sec:\s*([\d.]+)", report)
+    if not rate or "Socket errors" in report or "Non-2xx" in report:
+        sys.exit(f"wrk did not run cleanly:\n{report}")
+    return float(rate[1])
+
+
+def direct(folder: Path) -> float:
+    port = free_port()
+    with serving([NGINX, *nginx_arguments(folder, port)], port):
+        done = subprocess.run([*wrk(port), "-d3s"], capture_output=True, text=True, check=True)
+    return requests_a_second(done.stdout)
+
+
+def proxied(folder: Path, body: str) -> float:
+    port, loader_port = free_port(), free_port()
+    (folder / "loader.py").write_text(LOADER)
+    values = {
+        "nginx": NGINX,
+        "nginx_args": nginx_arguments(folder, port),
+        "python": sys.executable,
+        "loader_args": ["loader.py", str(loader_port), *wrk(port)],
+    }
+    quoted = {name: json.dumps(value) for name, value in values.items()}
+    spec = SPEC.format(port=port, loader_port=loader_port, body=body, **quoted)
+    return requests_a_second(json.loads(run_spec(folder, spec)))
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        cases = {
+            "direct": partial(direct, folder),
+            "HTTP, no rule": partial(proxied, folder, NO_RULE),
+            "HTTP, a rule that does not match": partial(proxied, folder, IDLE_RULE),
+        }
+        goals = [
+            Goal("HTTP, no rule", "direct", at_least=0.4),
+            Goal("HTTP, a rule that does not match", "direct", at_least=0.2),
+        ]
+        compare(cases, "requests/s", goals)
+
+
+if __name__ == "__main__":
+    main()
