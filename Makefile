@@ -7,7 +7,8 @@ IMAGE ?= faultbox
 # Debian packages. With PACKAGE:PROGRAM, the program will do wherever it came from.
 DEMO_PACKAGES := gcc:$(firstword $(CC)) libc6-dev libseccomp2
 TEST_PACKAGES := $(DEMO_PACKAGES) git:git golang-go:go python3-bpfcc \
-	openssl:openssl redis-server:redis-server \
+	curl:curl nginx-light:nginx wrk:wrk \
+	openssl:openssl postgresql redis-server:redis-server \
 	strace:strace
 
 SHIM := faultbox/linux/faultbox-shim

@@ -11,6 +11,7 @@ __all__ = ["PROTOCOLS", "Protocol", "Request", "codec", "protocol"]
 # Each module defines PROTOCOL, and is imported when a spec first names it.
 PROTOCOLS = {
     "http": "faultbox.protocols.http.client",
+    "postgres": "faultbox.protocols.postgres.client",
     "redis": "faultbox.protocols.redis.client",
     "tcp": "faultbox.protocols.tcp.client",
     "udp": "faultbox.protocols.udp.client",
@@ -27,7 +28,6 @@ _UNSUPPORTED = (
     "mongodb",
     "mysql",
     "nats",
-    "postgres",
 )
 _USE_TCP = 'Use "tcp" for any protocol that runs over TCP.'
 

@@ -109,6 +109,9 @@ class Rulebook:
         """The first rule that fires."""
         passed_by = None
         for armed in rules:
+            # A login counts only for rules that ask for it: a bare rule is about requests.
+            if "login" in request and "command" not in dict(armed.patterns):
+                continue
             if not armed.matches(request):
                 armed.missed += 1
                 armed.near_miss = armed.near_miss or request

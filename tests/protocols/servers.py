@@ -19,6 +19,13 @@ from tests.support import free_port, need_program, wait_until
 # Each protocol's simplest step, and a whole answer to it.
 SAMPLES = {
     "http": ("get", {}, b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\na\xffb"),
+    "postgres": (
+        "query",
+        {"sql": "SELECT v"},
+        b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I"
+        b"T\0\0\0\x1a\0\1v\0\0\0\0\0\0\0\0\0\0\x19\xff\xff\xff\xff\xff\xff\0\0"
+        b"D\0\0\0\x0d\0\1\0\0\0\3a\xffbC\0\0\0\x0dSELECT 1\0Z\0\0\0\x05I",
+    ),
     "redis": ("get", {"key": "k"}, b"$3\r\na\xffb\r\n"),
     "tcp": ("send", {"data": "hello"}, b"a\xffb\n"),
 }

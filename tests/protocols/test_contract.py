@@ -31,6 +31,9 @@ def test_an_answer_in_single_bytes_is_whole_and_binary_is_replaced(name, run):
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for byte in SAMPLES[name][2]:
             peer.send(bytes([byte]))
+        # Closing with a second request unread would discard what has yet to leave.
+        while peer.recv(65536):
+            pass
 
     with scripted(dribble) as endpoint:
         result = run(request_for(name).send(endpoint))
@@ -64,6 +67,7 @@ def test_silence_times_out(name, run):
 def test_an_endless_answer_is_cut_off(name, run):
     def flood(peer):
         starts = {"http": b"HTTP/1.1 200 OK\r\n\r\n", "redis": b"$99999999\r\n"}
+        starts["postgres"] = b"R\x7f\0\0\0"
         peer.sendall(starts.get(name, b""))
         while True:
             peer.sendall(b"x" * 65536)

@@ -1,0 +1,1 @@
+"""PostgreSQL, in version 3 of its protocol."""

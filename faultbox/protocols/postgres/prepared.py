@@ -1,0 +1,63 @@
+"""The SQL behind a connection's prepared statements and portals."""
+
+import re
+
+from faultbox.protocols.conversation import Request
+from faultbox.protocols.postgres import sql
+
+_NAME = r'("[^"]+"|\w+)'
+_FLAGS = re.IGNORECASE | re.DOTALL
+_PREPARE = re.compile(rf"prepare\s+{_NAME}.*?\bas\b\s*(.*)", _FLAGS)
+_EXECUTE = re.compile(rf"execute\s+{_NAME}", _FLAGS)
+_DEALLOCATE = re.compile(rf"(?:deallocate(?:\s+prepare)?|discard(?=\s+all))\s+{_NAME}", _FLAGS)
+
+
+class Prepared:
+    def __init__(self) -> None:
+        self._statements: dict[bytes, bytes] = {}
+        self._portals: dict[bytes, bytes] = {}
+
+    def follow(self, kind: bytes, body: bytes) -> bytes | None:
+        """Takes note of a message from the client, and returns the SQL that it runs, if any."""
+        first, _, rest = body.partition(b"\0")
+        text = None
+        if kind == b"Q":
+            text = first
+        elif kind == b"E":
+            # Only a portal's first Execute runs it; later ones fetch more of its rows.
+            text = self._portals.pop(first, None)
+        elif kind == b"P":
+            self._statements[first] = rest.partition(b"\0")[0]
+        elif kind == b"B":
+            self._portals[first] = self._statements.get(rest.partition(b"\0")[0], b"")
+        elif kind == b"C":
+            (self._statements if first[:1] == b"S" else self._portals).pop(first[1:], None)
+        if text:
+            self._follow_sql(text)
+        return text
+
+    def request(self, text: bytes) -> Request:
+        """A glob may match the whole text, one of its statements, or what an EXECUTE runs."""
+        whole = text.decode(errors="replace").strip()
+        parts = sql.statements(whole)
+        for execute in filter(None, map(_EXECUTE.match, parts[:])):
+            behind = self._statements.get(_name(execute[1]), b"")
+            parts += sql.statements(behind.decode(errors="replace"))
+        query = whole if parts == [whole.rstrip("; \t\r\n")] else [whole, *parts]
+        return {"query": query} | ({"command": "write"} if any(map(sql.writes, parts)) else {})
+
+    def _follow_sql(self, text: bytes) -> None:
+        lower = text.lower()
+        if b"prepare" not in lower and b"deallocate" not in lower and b"discard" not in lower:
+            return
+        for statement in sql.statements(text.decode(errors="replace")):
+            if found := _PREPARE.match(statement):
+                self._statements[_name(found[1])] = found[2].encode()
+            elif found := _DEALLOCATE.match(statement):
+                if found[1].lower() == "all":
+                    self._statements = {b"": self._statements.get(b"", b"")}
+                self._statements.pop(_name(found[1]), None)
+
+
+def _name(identifier: str) -> bytes:
+    return (identifier[1:-1] if identifier[0] == '"' else identifier.lower()).encode()
