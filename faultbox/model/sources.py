@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
+from faultbox.model.mocks import Mock
+
 
 @dataclass(frozen=True)
 class Program:
@@ -45,4 +47,4 @@ class Attached:
         return f"process({', '.join(shown)})".replace("'", '"')
 
 
-Source = Program | Container | Remote | Attached
+Source = Program | Container | Remote | Attached | Mock

@@ -22,6 +22,7 @@ from faultbox.model.results import (
 )
 from faultbox.model.services import DATA_DIR_PLACEHOLDER
 from faultbox.model.suite import TestCase
+from faultbox.run.callbacks import Callbacks
 from faultbox.run.detection import Leaks
 from faultbox.run.ending import Ending, diagnostic_of, errored
 from faultbox.run.live import LiveTest
@@ -82,7 +83,10 @@ class Attempt:
 
     def _start_and_run(self, test: TestCase) -> None:
         with contextlib.closing(self._spec.evaluate(self._live)) as evaluation:
-            self._stack.start(lambda callback: self._prepare(evaluation, callback, test.timeout))
+            self._stack.start(
+                lambda callback: self._prepare(evaluation, callback, test.timeout),
+                Callbacks(evaluation, self._ending, test.timeout),
+            )
             self._live.steps_taken = self._live.assertions = 0
             with self._ending.within(test.timeout):
                 evaluation.call(test.body)

@@ -11,6 +11,7 @@ from faultbox.model.errors import Code, FaultboxError, LaunchError, SpecError
 from faultbox.model.quantities import format_seconds
 from faultbox.model.services import PROXY_HOST, Service
 from faultbox.protocols import readiness
+from faultbox.run.callbacks import Callbacks
 from faultbox.run.ending import Ending
 from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.injector import Injector
@@ -30,15 +31,18 @@ class Stack:
         self._surroundings = surroundings
         self._loop = surroundings.loop
         self._ending = ending
+        self._wait = ending.wait
         self._kept = kept
         self._reusable: list[Target] = []
 
-    def start(self, call: Callable[[Callback], None]) -> None:
+    def start(self, call: Callable[[Callback], None], callbacks: Callbacks) -> None:
         """`call` runs a service's seed or reset function."""
+        self._wait = callbacks.serve_until
         services = self._surroundings.suite.services.values()
         for service in services:
             with _blaming(service):
                 self.targets[service.name] = target = self._obtain(service)
+                target.post = callbacks.post
                 target.announce()
             for interface in service.interfaces:
                 if interface.proxy_port:
@@ -106,15 +110,17 @@ class Stack:
 
     def _await_ready(self, target: Target) -> None:
         service = target.service
+        if target.lives_in_faultbox:
+            return  # It listens already, and a probe would count as a request.
         if service.healthcheck.kind == "ready" and not service.interfaces:
-            self._ending.wait(target.crashed, timeout=_UNPROBED_START)
+            self._wait(target.crashed, timeout=_UNPROBED_START)
             # A job that has done its work is no failure to start.
             if target.crashed.done() and target.crashed.result().status:
                 raise _died(target)
             return
         probing = asyncio.run_coroutine_threadsafe(_probe_until_ready(target), self._loop)
         try:
-            self._ending.wait(probing, target.crashed)
+            self._wait(probing, target.crashed)
         finally:
             probing.cancel()
         if target.crashed.done():

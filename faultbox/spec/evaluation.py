@@ -28,11 +28,15 @@ class Evaluation:
         Raises TestEnded when that decides the verdict, and Live's own exceptions unchanged.
         Windows that are open then are left to the caller.
         """
-        try:
-            self._run(callback)
-        except BaseException as error:
-            self._waiter.abandon(error)
-            raise
+        self._run_or_abandon(callback)
+
+    def arrival(self) -> Future[None]:
+        """Done once there is something for `serve` to do."""
+        return self._waiter.arrival()
+
+    def serve(self) -> None:
+        """Between calls: runs what has been posted so far. Raises as `call` does."""
+        self._run_or_abandon(None)
 
     def post(self, callback: Callback, *args: Any) -> Future[Any]:
         """From any thread: has `call` run a function when it next waits, or as it returns.
@@ -45,12 +49,22 @@ class Evaluation:
         """Cancels what was posted and not yet run, and whatever is posted from now on."""
         self._waiter.close()
 
-    def _run(self, callback: Callback) -> None:
+    def _run_or_abandon(self, callback: Callback | None) -> None:
+        try:
+            self._run(callback)
+        except BaseException as error:
+            self._waiter.abandon(error)
+            raise
+
+    def _run(self, callback: Callback | None) -> None:
         try:
             if self._context.live is None:
                 self._interpreter.run_top_level()
                 self._context.live, self._context.quiet = self._live, False
-            self._interpreter.run_callback(callback)
+            if callback:
+                self._interpreter.run_callback(callback)
+            else:
+                self._interpreter.run_posted()
         except EndedOutsideError as end:
             verdict = self._live.ended.result()
             raise TestEnded(replace(verdict, location=verdict.location or end.location)) from None

@@ -35,6 +35,9 @@ class Host:
         if self._waiter is None:
             return topics.BUILTINS[call.name](call)
         if call.name == "_resume":
-            return self._waiter.resume(call.args[0])
+            [returned] = call.args
+            return self._waiter.resume(
+                returned.value if isinstance(returned, values.Ref) else returned
+            )
         result = Wait(None) if call.name == "_drain" else topics.BUILTINS[call.name](call)
         return self._waiter.begin(result) if isinstance(result, Wait) else result

@@ -52,6 +52,9 @@ class Interpreter:
         self._module["_argument"] = callback.number
         self._evaluate(_internal("_run(_argument)"))
 
+    def run_posted(self) -> None:
+        self._evaluate(_internal('_call("_drain")'))
+
     def _dispatch(self, *request: Any) -> list[Any]:
         try:
             return self._host.dispatch(*request)

@@ -49,6 +49,7 @@ class Waiter:
         self._waits: list[Wait] = []
         self._running: list[Posted] = []
         self._left_to_drain = 0
+        self._arrival: Future[None] | None = None
         ended.add_done_callback(self._notify)
 
     def ending(self) -> EndedOutsideError | None:
@@ -61,8 +62,21 @@ class Waiter:
                 posted.result.cancel()
             else:
                 self._posted.append(posted)
+                if self._arrival:
+                    self._arrival.set_result(None)
+                    self._arrival = None
         self._wake.set()
         return posted.result
+
+    def arrival(self) -> Future[None]:
+        """Done once a posted callback is waiting to be run."""
+        with self._lock:
+            arrival = self._arrival or Future()
+            if self._posted:
+                arrival.set_result(None)
+            else:
+                self._arrival = arrival
+        return arrival
 
     def begin(self, wait: Wait) -> object:
         """The wait's value, or a `Posted` to run before calling `resume`."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.linux.watch.watch import Watch
@@ -104,6 +105,8 @@ class Target(ABC):
         self.injector: Injector | None = None
         self.watch: Watch | None = None
         self.is_started = False
+        # Has the test's thread run a function of the spec. Set before `start`.
+        self.post: Callable[..., Future[Any]] | None = None
 
     @abstractmethod
     def prepare(self) -> None:

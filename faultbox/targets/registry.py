@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+from faultbox.model.mocks import Mock
 from faultbox.model.services import Service
 from faultbox.model.sources import Attached, Container, Program, Remote
 from faultbox.targets.attach.target import AttachedTarget
 from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.container import ContainerTarget
+from faultbox.targets.mock.target import MockTarget
 from faultbox.targets.process import ProcessTarget
 from faultbox.targets.remote import RemoteTarget
 
@@ -15,6 +17,7 @@ KINDS: dict[type, Callable[[Service, Surroundings], Target]] = {
     Attached: AttachedTarget,
     Remote: RemoteTarget,
     Container: ContainerTarget,
+    Mock: MockTarget,
 }
 
 

@@ -28,6 +28,7 @@ _FIELDS_BY_TYPE = {
     "fault_zero_traffic": "target syscall action rule label",
     "unmediated_io": "category syscall pid detail count site tolerated why",
     "proxy": "action rule label source interface protocol method path command key query",
+    "mock": "interface protocol method path query body route matched status_code command key error",
     "stdout": "line data",
     "stderr": "line data",
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from faultbox.model.addresses import transport_of
 from faultbox.model.errors import SpecError
+from faultbox.model.mocks import Mock
 from faultbox.model.services import PROXY_HOST, TEST_DRIVER, Interface, Service
 from faultbox.model.sources import Container, Program
 from faultbox.protocols import protocol
@@ -24,7 +25,7 @@ _FIRST_PROXY_PORT = 61000
 
 def _interface(call: Call) -> Ref:
     given = call.bind("name", "protocol", "port")
-    name, port = _name(given), checked_port(given.required("port", int))
+    name, port = checked_name(given), checked_port(given.required("port", int))
     if name == "name":
         raise SpecError('an interface cannot be called "name"', "It would hide the service's name.")
     spoken = given.required("protocol", str)
@@ -37,8 +38,8 @@ def _service(call: Call) -> Struct:
     leading = 1 if len(call.args) > 1 and holds(call.args[1], Interface) else 2
     keywords = (*KEYWORDS, *SOURCE_KEYWORDS)
     given = replace(call, args=call.args[:leading]).bind("name", "binary", keywords=keywords)
-    name = _name(given)
-    declared = tuple(_owned(name, item) for item in call.args[leading:])
+    name = checked_name(given)
+    declared = tuple(owned(name, item) for item in call.args[leading:])
     source, interfaces = read_source(call, given, declared)
     interfaces = _with_proxy_ports(interfaces, call.context.services.values())
     cwd = str(call.context.sources.root.path.parent) if isinstance(source, Program) else ""
@@ -53,13 +54,17 @@ def _service(call: Call) -> Struct:
             "reset= needs reuse=True", "A service that starts afresh for each test takes seed=."
         )
     service = _relocated(service, call.context.sources.inputs.relocate)
+    return declare(call, service)
+
+
+def declare(call: Call, service: Service) -> Struct:
     _check_unique(service, call.context.services.values())
     _check_ports(service, call.context.services.values())
-    call.context.services[name] = service
+    call.context.services[service.name] = service
     return _service_struct(call, service)
 
 
-def _name(given: CallArguments) -> str:
+def checked_name(given: CallArguments) -> str:
     name = given.required("name", str)
     if not _NAME.fullmatch(name):
         raise SpecError(
@@ -96,7 +101,7 @@ def _relocated(service: Service, relocate: Callable[[Path], Path]) -> Service:
     )
 
 
-def _owned(service: str, value: object) -> Interface:
+def owned(service: str, value: object) -> Interface:
     interface = unwrap(value, Interface, "service(): after the program comes interface(...)")
     if interface.service:
         raise SpecError(f"the interface {interface} belongs to another service")
@@ -141,7 +146,7 @@ def _check_ports(service: Service, others: Iterable[Service]) -> None:
 
 def _host_ports(service: Service) -> list[tuple[int, str]]:
     source = service.source
-    if not isinstance(source, Program | Container):
+    if not isinstance(source, Program | Container | Mock):
         return []
     published = source.ports if isinstance(source, Container) else {}
     by_inside = {

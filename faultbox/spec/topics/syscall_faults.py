@@ -6,6 +6,7 @@ from functools import partial
 
 from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
 from faultbox.model.errors import SpecError
+from faultbox.model.mocks import Mock
 from faultbox.model.protocol_rules import ProtocolRule
 from faultbox.model.quantities import parse_duration, parse_probability
 from faultbox.model.rules import Action, Allow, Delay, Deny, Record, Short, SyscallRule
@@ -108,6 +109,11 @@ def _target(call: Call, value: object) -> Service:
         raise SpecError(
             f'the syscalls of "{service.name}" cannot be faulted or traced: it is remote',
             f"Fault a service that calls it, as in connect=deny(..., to={service.interfaces[0]}).",
+        )
+    if isinstance(service.source, Mock):
+        raise SpecError(
+            f'the syscalls of "{service.name}" cannot be faulted or traced: it is a mock',
+            f"Give it a protocol rule, as in fault({service.interfaces[0]}, drop(), run=...).",
         )
     if not service.seccomp:
         raise SpecError(

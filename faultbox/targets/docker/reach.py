@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from faultbox.model.addresses import LOCAL_HOSTS, transport_of
 from faultbox.model.errors import LaunchError
+from faultbox.model.mocks import Mock
 from faultbox.model.services import Interface, Service
 from faultbox.model.sources import Container, Program
 from faultbox.model.suite import Suite
@@ -44,9 +45,13 @@ class Reach:
     @property
     def on_host(self) -> list[Interface]:
         """The other services' interfaces that are found at the network's gateway."""
-        if not self._host.shares_our_network:
-            return []
-        return [each for peer in self._peers.values() for each in _local_interfaces(peer)]
+        return [each for peer in self._peers.values() for each in self._at_gateway(peer)]
+
+    def _at_gateway(self, peer: Service) -> list[Interface]:
+        if isinstance(peer.source, Mock):
+            # The proxy leads connections to a mock from any network, but not datagrams.
+            return [each for each in peer.interfaces if transport_of(each) == "tcp"]
+        return _local_interfaces(peer) if self._host.shares_our_network else []
 
     @property
     def seen_from_inside(self) -> list[Interface]:
@@ -68,6 +73,13 @@ class Reach:
         return next((inside for inside, outside in self._ports.items() if outside == port), port)
 
     def check(self) -> None:
+        for peer in map(self._peers.__getitem__, self._service.depends_on):
+            if isinstance(peer.source, Mock) and self._at_gateway(peer) != list(peer.interfaces):
+                raise LaunchError(
+                    f'the container "{self._service.name}" cannot reach the UDP interface of the '
+                    f'mock "{peer.name}"',
+                    "Run the caller as a program, or that dependency as a container.",
+                )
         if self._host.shares_our_network:
             outer = [replace(each, port=each.outer_port) for each in self.published]
             for interface, listener in ports.listening(outer):
@@ -90,6 +102,6 @@ class Reach:
 
 
 def _local_interfaces(service: Service) -> list[Interface]:
-    if isinstance(service.source, Container):
+    if isinstance(service.source, Container | Mock):
         return []
     return [each for each in service.interfaces if each.host in LOCAL_NAMES]

@@ -1,0 +1,1 @@
+"""Mocks: services that Faultbox itself serves, with one module for each way of speaking."""
