@@ -34,9 +34,12 @@ SHORT_SCALARS = _runs_of(rb"[-+:_,#(][^\n]*+\n|%b|\$-1\r\n" % _short_bulk())
 
 def step_over(values: re.Pattern[bytes], data: bytes, start: int, most: int) -> tuple[int, int]:
     """How many values are at `start`, and where they end."""
-    found = list(islice(values.finditer(data, start), most))
-    if not found:
+    first = values.match(data, start)
+    if not first or first.lastindex:
         return 0, start
+    if most == 1 or first.end() == len(data):
+        return 1, first.end()
+    found = list(islice(values.finditer(data, start), most))
     last = found[-1]
     return (len(found) - 1, last.start()) if last.lastindex else (len(found), last.end())
 

@@ -77,6 +77,10 @@ class Ledger:
 
     def from_server(self, data: bytes) -> None:
         """Forwards the data, even when it raises NotRespError."""
+        if self._is_the_one_reply_due(data):
+            self._owed.clear()
+            self._wire.to_client(data)
+            return
         out: list[bytes] = []
         at, alive = 0, True
         try:
@@ -89,6 +93,15 @@ class Ledger:
             raise
         finally:
             self._send(out, alive)
+
+    def _is_the_one_reply_due(self, data: bytes) -> bool:
+        """A short cut for clients that do not pipeline."""
+        if len(self._owed) != 1 or self._reader or self._is_listening:
+            return False
+        if self._owed[0].count != 1 or self._owed[0].command:
+            return False
+        found = SHORT_SCALARS.match(data)
+        return bool(found and not found.lastindex and found.end() == len(data))
 
     def _send(self, out: list[bytes], alive: bool) -> None:
         if data := b"".join(out):
