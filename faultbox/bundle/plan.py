@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from faultbox.model.leaves import Leaf
 from faultbox.model.services import Service
 from faultbox.model.suite import Suite
 
@@ -10,7 +11,7 @@ PLAN_VERSION = 1
 
 
 def plan_document(suite: Suite) -> dict[str, Any]:
-    tests = [{"name": test.name, "leaves": [{"name": test.name}]} for test in suite.tests]
+    tests = [{"name": test.name, "leaves": _leaves(suite, test.name)} for test in suite.tests]
     return {
         "schema_version": PLAN_VERSION,
         "spec": suite.path.name,
@@ -28,6 +29,13 @@ def plan_document(suite: Suite) -> dict[str, Any]:
 
 def plan_json(suite: Suite) -> bytes:
     return json.dumps(plan_document(suite), indent=2).encode() + b"\n"
+
+
+def _leaves(suite: Suite, test: str) -> list[dict[str, Any]]:
+    return [
+        {"name": leaf.name} | ({"pruned": leaf.pruned} if leaf.pruned else {})
+        for leaf in suite.leaves.get(test, [Leaf(test)])
+    ]
 
 
 def _describe(service: Service) -> dict[str, Any]:

@@ -81,6 +81,8 @@ def _describe(
         **where,
         "replay_command": "" if passed else replay_command(test),
         "assertion": verdict.assertion and masker.values(asdict(verdict.assertion)) | where,
+        "runs": test.runs * (test.runs > 1),
+        "schedules": test.schedules,
         "faults": [_masked_report(asdict(fault), masker) for fault in test.faults],
         "syscall_summary": {name: asdict(calls) for name, calls in test.syscall_summary.items()},
         "telemetry": {name: asdict(counts) for name, counts in test.telemetry.items()},

@@ -16,8 +16,11 @@ def plan(spec: str = "faultbox.star", *, format: Literal["text", "json", "dot"] 
     from faultbox.bundle.plan import plan_document, plan_json
     from faultbox.cli.running import open_spec
     from faultbox.report.plan import plan_dot, plan_text
+    from faultbox.run.planning import plan_leaves
 
-    suite = open_spec(spec).suite
+    loaded = open_spec(spec)
+    plan_leaves(loaded)
+    suite = loaded.suite
     if format == "json":
         print(plan_json(suite).decode(), end="")
     else:

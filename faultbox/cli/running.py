@@ -10,12 +10,14 @@ from faultbox.model.errors import UsageError
 from faultbox.model.results import RunResult, TestResult
 from faultbox.report.progress import Progress, show_summary
 from faultbox.report.terminal import note, printable, say, warn
+from faultbox.run.campaign import Campaign
 from faultbox.run.recording import Outputs, Recording
 from faultbox.run.runner import Job, Runner
 from faultbox.spec import Spec, load_spec
 
 DEFAULT_SPEC = "faultbox.star"
 _SEEDS = range(2**64)
+_ONE_RUN = Campaign()
 
 
 def open_spec(name: str) -> Spec:
@@ -36,6 +38,8 @@ def run_jobs(
     outputs: Outputs,
     rerun: list[str],
     after_each: Callable[[TestResult], None] = lambda result: None,
+    campaign: Campaign = _ONE_RUN,
+    show_passing_runs: bool = False,
 ) -> RunResult:
     """Runs, prints and records. `rerun` starts the replay line when no bundle is written."""
     run = RunResult(seed, runner.options, datetime.now(UTC))
@@ -46,11 +50,17 @@ def run_jobs(
         say(f"Seed: {seed}")
         for notice in runner.detection.notices():
             note(notice)
-        for job in jobs:
-            result = runner.run(job)
-            run.tests.append(result)
+
+        def show(result: TestResult) -> None:
             progress.show(result, recording.masker().text)
-            after_each(result)
+
+        for job in jobs:
+            for result in campaign.results(
+                runner, job, show if show_passing_runs else lambda _: None
+            ):
+                run.tests.append(result)
+                show(result)
+                after_each(result)
         run.duration_ms = (time.monotonic_ns() - began) // 1_000_000
         run.detection = runner.detection.describe()
         try:

@@ -11,6 +11,9 @@ def test(
     *,
     test: Sequence[str] = (),
     seed: int | None = None,
+    runs: int | None = None,
+    show: Literal["all", "fail"] | None = None,
+    explore: Literal["all", "sample"] | None = None,
     bundle: str | None = None,
     no_bundle: bool = False,
     compression: Literal["gzip", "zstd"] = "gzip",
@@ -31,6 +34,10 @@ def test(
         spec: The spec file, or a folder that holds faultbox.star.
         test: Run only these: a name with or without test_, a glob, or ~regex.
         seed: The source of every random decision. By default a new one.
+        runs: Run each test on this many seeds, or schedules, and stop it at its first failure.
+        show: Whether to print the runs that pass on the way. By default, not when exploring.
+        explore: Vary the order of what happens at once inside parallel(): every order, up to
+            1,000, or 100 drawn from the seed.
         bundle: Where to write the bundle. By default $FAULTBOX_BUNDLE_DIR, or this folder.
         no_bundle: Write no bundle.
         compression: How the bundle is compressed.
@@ -54,28 +61,31 @@ def test(
     from faultbox.cli.running import checked_seed, open_spec, run_jobs
     from faultbox.model.results import RunOptions
     from faultbox.report.terminal import printable
+    from faultbox.run.campaign import Campaign, job_for
+    from faultbox.run.planning import plan_leaves
     from faultbox.run.recording import Outputs
-    from faultbox.run.runner import Job
-    from faultbox.run.selection import select
+    from faultbox.run.selection import select_leaves
     from faultbox.run.verify import VerifyingRunner
 
     if bundle is not None and no_bundle:
         raise UsageError("--bundle and --no-bundle contradict each other", "Give only one.")
+    if runs is not None and runs < 1:
+        raise UsageError(f"--runs {runs} would run nothing", "Give 1 or more.")
     seed = checked_seed(seed)
     options = RunOptions(
         require_faults=require_faults,
         strict_determinism=strict_determinism,
         allow=allowed_categories(allow),
         verify_determinism=checked_runs(verify_determinism),
+        explore=explore is not None,
     )
     loaded = open_spec(spec)
     check_against(loaded.suite.contract, options)
-    tests = {case.name: case for case in loaded.suite.tests}
-    if not tests:
+    if not loaded.suite.tests:
         raise SpecError(f"{spec} has no tests", "Define a function whose name starts with test_.")
-    jobs = [Job(tests[name], seed) for name in select(tests, test)]
+    jobs = [job_for(loaded.suite, leaf, seed) for leaf in select_leaves(plan_leaves(loaded), test)]
     if dry_run:
-        print("\n".join(printable(job.test.name) for job in jobs))
+        print("\n".join(printable(job.leaf.name) for job in jobs))
         return 0
     check_before_tests(loaded.suite)
     outputs = Outputs(
@@ -90,4 +100,14 @@ def test(
         inputs=(lock_path(loaded.suite),),
     )
     rerun = ["faultbox", "test", str(loaded.suite.path), *options.flags()]
-    return run_jobs(VerifyingRunner(loaded, options), jobs, seed, outputs, rerun).exit_code
+    if explore:
+        rerun += [f"--explore={explore}", *([f"--runs={runs}"] if runs else [])]
+    return run_jobs(
+        VerifyingRunner(loaded, options),
+        jobs,
+        seed,
+        outputs,
+        rerun,
+        campaign=Campaign(runs, explore),
+        show_passing_runs=show == "all" or (show is None and explore is None),
+    ).exit_code

@@ -6,10 +6,23 @@ from hashlib import blake2b
 from faultbox.model.results import Choices
 
 _RANGE = 2**64
+# Points without choices, whose presence in a record changes how it is read.
+# Rules that always fire ask the record too, so that each firing can be taken back.
+EVERY_FIRING = "every firing"
+# Past the record's end no rule fires. Implies the other two.
+CLOSED = "closed"
+# Past the record's end, pending events keep their simplest order.
+UNSHUFFLED = "unshuffled"
+# Followed by a rule in its text form, which is armed beside the test's own.
+INJECT = "inject "
 
 
 def new_seed() -> int:
     return int.from_bytes(os.urandom(4)) >> 1
+
+
+def derive_seed(seed: int, name: str) -> int:
+    return _draw(seed, name, 0) >> 33
 
 
 class ChoiceRecord:
@@ -21,20 +34,41 @@ class ChoiceRecord:
 
     def __init__(self, seed: int, recorded: Choices | None = None) -> None:
         self.seed = seed
-        self.made: Choices = {}
-        self._recorded = recorded or {}
+        self._recorded = recorded = recorded or {}
+        self._closed = CLOSED in recorded
+        self._unshuffled = self._closed or UNSHUFFLED in recorded
+        self.decides_every_firing = self._closed or EVERY_FIRING in recorded
+        self.injected = [point[len(INJECT) :] for point in recorded if point.startswith(INJECT)]
+        marks = (EVERY_FIRING, CLOSED, UNSHUFFLED, *(INJECT + rule for rule in self.injected))
+        self.made: Choices = {mark: [] for mark in marks if mark in recorded}
 
     def chance(self, point: str, probability: float) -> bool:
-        made = self.made.setdefault(point, [])
-        occurrence = len(made)
-        recorded = self._recorded.get(point, ())
-        if occurrence < len(recorded):
-            choice = recorded[occurrence]
-        else:
-            choice = int(self._draw(point, occurrence) < probability * _RANGE)
-        made.append(choice)
+        choice = self.expected(point)
+        if choice is None:
+            choice = int(not self._closed and self._draw(point) < probability * _RANGE)
+        self.note(point, choice)
         return bool(choice)
 
-    def _draw(self, point: str, occurrence: int) -> int:
-        text = f"{self.seed}\0{point}\0{occurrence}"
-        return int.from_bytes(blake2b(os.fsencode(text), digest_size=8).digest())
+    def pick(self, point: str, options: int) -> int:
+        choice = self.expected(point)
+        if choice is None:
+            choice = 0 if self._unshuffled else self._draw(point) % options
+        choice = max(0, min(choice, options - 1))
+        self.note(point, choice)
+        return choice
+
+    def expected(self, point: str) -> int | None:
+        """What the earlier run had at this point's next occurrence."""
+        recorded, occurrence = self._recorded.get(point, ()), len(self.made.get(point, ()))
+        return recorded[occurrence] if occurrence < len(recorded) else None
+
+    def note(self, point: str, value: int) -> None:
+        self.made.setdefault(point, []).append(value)
+
+    def _draw(self, point: str) -> int:
+        return _draw(self.seed, point, len(self.made.get(point, ())))
+
+
+def _draw(seed: int, point: str, occurrence: int) -> int:
+    text = f"{seed}\0{point}\0{occurrence}"
+    return int.from_bytes(blake2b(os.fsencode(text), digest_size=8).digest())

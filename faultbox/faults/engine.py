@@ -42,7 +42,7 @@ class ArmedRule:
     def fixed_answer(self) -> int | None:
         """The errno (0 for none) that every covered call gets, if that needs no decision."""
         rule = self.rule
-        if rule.probability < 1 or rule.nth or rule.after or rule.to:
+        if rule.probability < 1 or rule.pattern or rule.nth or rule.after or rule.to:
             return None
         if isinstance(rule.action, Deny):
             return ERRNOS[rule.action.errno]
@@ -110,6 +110,7 @@ class RuleEngine:
         self._put_in_force(each for each in self.rules if each not in armed)
 
     def table(self) -> list[TableEntry]:
+        asks_record = self._choices.decides_every_firing
         with_descriptor = {
             syscall
             for armed in self.rules
@@ -122,7 +123,7 @@ class RuleEngine:
                 armed.tag,
                 glob,
                 armed.spares_system,
-                armed.fixed_answer,
+                None if asks_record and armed.fixed_answer else armed.fixed_answer,
                 syscall in with_descriptor,
             )
             for armed in self.rules
@@ -138,7 +139,7 @@ class RuleEngine:
             if not self._applies(rule, call):
                 continue
             armed.matched += 1
-            if not armed.only_records and fires(rule, armed.matched, self._choices, point):
+            if self._fires(armed, point):
                 armed.hits += 1
                 return Decision(armed, True, path)
             decision = decision or Decision(armed, False, path)
@@ -187,6 +188,15 @@ class RuleEngine:
         # A service's own interface is the near end of the connections that it accepts.
         ends = (call.peer, call.local) if rule.to.service == self.service else (call.peer,)
         return rule.to in map(self._addresses.interface_at, ends)
+
+    def _fires(self, armed: ArmedRule, point: str) -> bool:
+        rule = armed.rule
+        if rule.pattern:
+            position = armed.matched - rule.after - 1
+            return position >= 0 and rule.pattern[position : position + 1] == "1"
+        if isinstance(rule.action, Allow | Record) and armed.fixed_answer is not None:
+            return not armed.only_records
+        return not armed.only_records and fires(rule, armed.matched, self._choices, point)
 
 
 def _readable(path: bytes) -> str:

@@ -21,7 +21,8 @@ def fires(rule: Trigger, matched: int, choices: ChoiceRecord, point: str) -> boo
     """`matched` counts this match too."""
     if matched <= rule.after or rule.nth not in (None, matched):
         return False
-    return rule.probability == 1 or choices.chance(point, rule.probability)
+    certain = rule.probability == 1 and not choices.decides_every_firing
+    return certain or choices.chance(point, rule.probability)
 
 
 def could_have_fired(rule: Trigger, matched: int) -> bool:

@@ -32,6 +32,10 @@ def anchor(glob: str, cwd: str, data_dir: str) -> bytes:
     return os.fsencode(glob if glob.startswith(("/", "**/")) else f"**/{glob}")
 
 
+def below(folder: str) -> bytes:
+    return os.fsencode(f"{_escape(folder)}/**")
+
+
 def through_links(glob: bytes, real_path: Callable[[str], str]) -> bytes:
     """The glob with the links in its leading plain folders resolved, as descriptors show them."""
     plain = re.match(rb"(?:/[^/*?\\]+)*(?=/|$)", glob)

@@ -18,7 +18,8 @@ def site_of(frames: Sequence[Frame]) -> str:
     """The innermost function that is the program's own, or else its library or program."""
     outside_system = [frame for frame in frames if not _is_system(frame)]
     own = [frame for frame in outside_system if not frame.in_go_library]
-    return _name((own or outside_system or frames)[0]) if frames else ""
+    in_files = [frame for frame in frames if frame.module != "[vdso]"]
+    return next(map(_name, own or outside_system or in_files), "")
 
 
 def go_callers(frames: Sequence[Frame]) -> list[Frame]:

@@ -11,6 +11,10 @@ from faultbox.model.rules import SyscallRule
 from faultbox.model.services import Interface
 from faultbox.model.steps import StepResult
 
+# The main thread never sleeps longer at a time. Signal handlers run only there, and a signal that
+# lands on another thread does not wake it.
+SIGNAL_LATENCY = 0.1
+
 
 class Live(Protocol):
     """Safe to call from any thread.
@@ -18,6 +22,10 @@ class Live(Protocol):
     What can block for long returns a future, so that the spec can serve callbacks meanwhile.
     Any exception from here must reach the runner as the same object.
     """
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """True while a test is only planned: nothing runs, so nothing may be waited for."""
 
     @property
     def ended(self) -> Future[Verdict]:
@@ -37,6 +45,18 @@ class Live(Protocol):
         """Like `arm`. The rules have passed their protocol's `Codec.check`."""
 
     def disarm(self, window: int) -> None: ...
+
+    def release(self, service: str) -> None:
+        """Lets go of the calls that `hold` has parked."""
+
+    def choose(self, choice: str, labels: Sequence[str]) -> int:
+        """Which option this leaf takes."""
+
+    def start_order(self, point: str, branches: int) -> list[int]: ...
+
+    def branches_changed(self, by: int) -> None: ...
+
+    def leave_unordered(self, service: str) -> None: ...
 
     def events(self, after_seq: int = 0) -> Iterator[Event]:
         """Every event so far, including those that were still in flight when this was called."""

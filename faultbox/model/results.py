@@ -139,6 +139,11 @@ class TestResult:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     choices: Choices = field(default_factory=dict)
     telemetry: dict[str, Telemetry] = field(default_factory=dict)
+    # The `--seed` that gives a leaf its `seed`.
+    derived_from: int | None = None
+    # How many runs this one stands for, and how many distinct schedules those had.
+    runs: int = 1
+    schedules: int = 0
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,8 @@ class RunOptions:
     allow: tuple[Category, ...] = ()
     # How many times each test runs on its seed.
     verify_determinism: int = 1
+    # Whether the events that are pending at once inside parallel() are put in an order.
+    explore: bool = False
 
     def flags(self) -> list[str]:
         flags = ["--require-faults"] if self.require_faults else []

@@ -47,6 +47,16 @@ class Short:
 
 
 @dataclass(frozen=True)
+class Hold:
+    """Parks the call until it is released, or the rule is disarmed."""
+
+    kind = "hold"
+
+    def __str__(self) -> str:
+        return "hold"
+
+
+@dataclass(frozen=True)
 class Allow:
     """Lets the call through and shields it from the rules armed earlier."""
 
@@ -66,7 +76,7 @@ class Record:
         return "trace"
 
 
-Action = Deny | Delay | Short | Allow | Record
+Action = Deny | Delay | Short | Hold | Allow | Record
 
 
 @dataclass(frozen=True)
@@ -84,9 +94,12 @@ class SyscallRule:
     after: int = 0
     label: str = ""
     location: Location | None = None
+    # The test has a leaf for each `pattern` of this many matches: whether each of them fires.
+    max_fires: int = 0
+    pattern: str = ""
 
     def __str__(self) -> str:
-        picks = {"path": self.path, "to": self.to}
+        picks = {"path": self.path, "to": self.to, "pattern": self.pattern or None}
         shown = describe_options(picks, self.probability, self.nth, self.after)
         # A glob from a command line need not be UTF-8.
         return f"{self.keyword}={self.action}{shown}".encode(errors="backslashreplace").decode()

@@ -7,6 +7,7 @@ from pathlib import Path
 from faultbox.model.callback import Callback
 from faultbox.model.determinism import Contract
 from faultbox.model.errors import Location
+from faultbox.model.leaves import Leaf
 from faultbox.model.services import Service
 
 DEFAULT_TEST_TIMEOUT = 30.0
@@ -20,6 +21,12 @@ class TestCase:
     body: Callback
     location: Location | None = None
     timeout: float = DEFAULT_TEST_TIMEOUT
+    # Reaching the timeout is then the way to pass.
+    expects_hang: bool = False
+    # A rule that never matched then makes a pass `fault_bypassed`.
+    require_faults_fire: bool = False
+    # The scenario and the fault, for a cell of a matrix.
+    cell: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,3 +46,7 @@ class Suite:
     contract: Contract = Contract()
     # Whether any loaded file names a protocol rule, a partition, a proxy address or a mock.
     needs_proxy: bool = False
+    # Whether any test may have more than one leaf.
+    has_choices: bool = False
+    # By test, once they have been planned.
+    leaves: dict[str, tuple[Leaf, ...]] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from functools import partial
 
 from faultbox.model.protocol_rules import Blackhole, Drop, DropReply, Throttle
 from faultbox.model.rules import Delay
+from faultbox.model.services import TEST_DRIVER
 from faultbox.protocols import codec
 from faultbox.protocols.conversation import Conversation, Request, Verdict
 from faultbox.protocols.tcp.codec import Turns
@@ -43,6 +44,8 @@ class Relay:
         self._cuts_recorded: set[ArmedPartition] = set()
         self._stale = {self._client, self._server}
         self._linked = {self._client: -1, self._server: -1}
+        self._is_gated = False
+        self._at_gate = ""
         self._opaque = ""
         self._closed = False
 
@@ -61,13 +64,20 @@ class Relay:
         for side in (self._client, self._server):
             if side.is_backed_up:
                 self._on_traffic(side)
-        if self._waiting and self._waiting[0] not in book.rules:
+        if self._waiting and self._waiting[0] and self._waiting[0] not in book.rules:
             self._stop_waiting()
 
     def decide(self, request: Request) -> Verdict | None:
         self._last_fired = fired = self._book.decide(self.route, self._request_rules, request)
         if fired is None:
-            return None
+            gate, (caller, interface) = self._book.gate, self.route
+            if not (
+                self._is_gated and gate and gate.holds(caller) and gate.holds(interface.service)
+            ):
+                return None
+            about = (str(request[name]) for name in ("method", "command") if name in request)
+            self._at_gate = " ".join([f"{interface.name} from {caller}", *about])
+            return _UNTIL_DISARMED
         action = fired.rule.action
         return _UNTIL_DISARMED if isinstance(action, Blackhole | Throttle) else action
 
@@ -77,6 +87,8 @@ class Relay:
         seconds = min(delay.nanoseconds / 1e9, 1e6) + 0.001
         timer = asyncio.get_running_loop().call_later(seconds, self._stop_waiting)
         self._waiting = (self._last_fired, timer, then)
+        if self._last_fired is None and self._book.gate:
+            self._book.gate.hold(self.route.interface.service, self._at_gate, self._stop_waiting)
 
     def reset(self) -> None:
         self._close(reset=True)
@@ -134,7 +146,9 @@ class Relay:
     def _pick_request_rules(self) -> None:
         rules = (armed for armed in self._book.rules_on(self.route) if not armed.on_connections)
         self._request_rules = [armed for armed in rules if not self._misses(armed)]
-        self.armed = bool(self._request_rules)
+        # Steps wait at the gate before they are sent.
+        self._is_gated = bool(self._book.gate) and self.route.caller != TEST_DRIVER
+        self.armed = bool(self._request_rules) or self._is_gated
 
     def _misses(self, armed: ArmedProtocolRule) -> bool:
         blind = not armed.patterns and isinstance(armed.rule.action, Delay | Drop | DropReply)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.firing import fires
+from faultbox.faults.schedule import Gate
 from faultbox.model.protocol_rules import (
     Blackhole,
     Partition,
@@ -73,6 +74,7 @@ class ArmedPartition:
 class Rulebook:
     choices: ChoiceRecord
     events: EventLog
+    gate: Gate | None = None
     # Newest first.
     rules: list[ArmedProtocolRule] = field(default_factory=list)
     partitions: list[ArmedPartition] = field(default_factory=list)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 
 _TICK = 0.01
+_MOST_UNREAD = 16 << 20
 _SIOCOUTQNSD = 0x894B
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
@@ -75,17 +76,21 @@ class Side(asyncio.Protocol):
         self._loss_is_pending = True
         # Nothing will drain here any more, so the other side must not wait for that.
         self.peer.hold("full", False)
-        self._pump()
+        self.hold("unread", False)
 
     def pause_writing(self) -> None:
         self.peer.hold("full", True)
 
     def resume_writing(self) -> None:
         self.peer.hold("full", False)
+        self.hold("unread", False)
 
     def write(self, data: bytes) -> None:
         if not self.is_shut and not self.transport.is_closing():
             self.transport.write(data)
+            # Injected replies come from what this side sends, so only holding it up stops them.
+            if "full" in self.peer._holds and self.transport.get_write_buffer_size() > _MOST_UNREAD:
+                self._holds.add("unread")
 
     def shut(self) -> None:
         """Ends what we send, and goes on reading."""

@@ -10,6 +10,7 @@ from dataclasses import astuple, replace
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Code, FaultboxError, LaunchError
+from faultbox.model.leaves import Leaf
 from faultbox.model.results import (
     Assertion,
     Diagnostic,
@@ -42,14 +43,16 @@ class Attempt:
         ending: Ending,
         leaks: Leaks,
         kept: dict[str, Target],
+        leaf: Leaf,
     ) -> None:
+        self._leaf = leaf
         self._leaks = leaks
         self._spec = spec
         self._options = options
         self._surroundings = surroundings
         self._ending = ending
         self._stack = Stack(surroundings, ending, kept)
-        self._live = LiveTest(self._stack, surroundings, ending)
+        self._live = LiveTest(self._stack, surroundings, ending, leaf)
         self._verdict = Verdict(Outcome.PASSED)
         self._doubts: list[str] = []
         self._summaries: dict[str, SyscallSummary] = {}
@@ -64,6 +67,8 @@ class Attempt:
             with self._judging():
                 self._wind_down()
         finally:
+            if self._surroundings.gate:
+                self._surroundings.gate.open_for_good()
             self._stack.stop()
             self._live.proxy_windows.end()
             shutil.rmtree(self._surroundings.data, ignore_errors=True)
@@ -89,7 +94,19 @@ class Attempt:
             )
             self._live.steps_taken = self._live.assertions = 0
             with self._ending.within(test.timeout):
-                evaluation.call(test.body)
+                self._run_body(evaluation, test)
+
+    def _run_body(self, evaluation: Evaluation, test: TestCase) -> None:
+        """Only now are all choices known, so an assumption overrules even a failure."""
+        try:
+            evaluation.call(test.body)
+        except TestEnded as end:
+            try:
+                evaluation.check_assumptions(test)
+            except TestEnded as pruning:
+                raise (pruning if pruning.verdict.outcome is Outcome.HALTED else end) from None
+            raise
+        evaluation.check_assumptions(test)
 
     def _prepare(self, evaluation: Evaluation, callback: Callback, timeout: float) -> None:
         try:
@@ -116,7 +133,7 @@ class Attempt:
         judgement = self._leaks.judge()
         verdict = judgement.applied_to(self._final_verdict())
         return TestResult(
-            name=test.name,
+            name=self._leaf.name,
             seed=around.choices.seed,
             verdict=self._without_folders(verdict),
             duration_ms=duration_ms,

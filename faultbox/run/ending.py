@@ -3,13 +3,16 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import math
 import signal
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from types import FrameType
 from typing import Any
 
 from faultbox.model.errors import FaultboxError, LaunchError
+from faultbox.model.live import SIGNAL_LATENCY
 from faultbox.model.quantities import format_seconds
 from faultbox.model.results import Diagnostic, Outcome, TestEnded, Verdict
 
@@ -36,7 +39,11 @@ class Ending:
 
     def wait(self, *futures: Future[Any], timeout: float | None = None) -> None:
         """Returns when one of the futures is done; raises if the test ends first."""
-        concurrent.futures.wait([self.future, *futures], timeout, "FIRST_COMPLETED")
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while (left := deadline - time.monotonic()) > 0:
+            awaited = [self.future, *futures]
+            if concurrent.futures.wait(awaited, min(left, SIGNAL_LATENCY), "FIRST_COMPLETED").done:
+                break
         if self.future.done():
             raise TestEnded(self.future.result())
 

@@ -11,6 +11,7 @@ from typing import Any
 from faultbox.faults.coverage import PROXYING, FilterTooNarrow
 from faultbox.model.errors import Location, SpecError
 from faultbox.model.events import Event
+from faultbox.model.leaves import Leaf
 from faultbox.model.protocol_rules import Partition, ProtocolFault
 from faultbox.model.results import Diagnostic, FaultReport, Verdict
 from faultbox.model.rules import SyscallRule
@@ -19,6 +20,7 @@ from faultbox.model.steps import StepResult
 from faultbox.protocols import Request, protocol
 from faultbox.proxy.rules import Route
 from faultbox.run.ending import Ending
+from faultbox.run.picking import Picker
 from faultbox.run.proxy_windows import ProxyWindows
 from faultbox.run.stack import Stack
 from faultbox.run.step_proxy import StepProxy
@@ -29,7 +31,14 @@ _BODY_SHOWN = 256
 
 
 class LiveTest:
-    def __init__(self, stack: Stack, surroundings: Surroundings, ending: Ending) -> None:
+    is_rehearsal = False
+
+    def __init__(
+        self, stack: Stack, surroundings: Surroundings, ending: Ending, leaf: Leaf
+    ) -> None:
+        self.choose = Picker(leaf).choose
+        self._choices = surroundings.choices
+        self._gate = surroundings.gate
         self.windows = Windows(stack.injector, surroundings.events)
         self.proxy_windows = ProxyWindows(surroundings)
         self.assertions = 0
@@ -67,7 +76,28 @@ class LiveTest:
     def disarm(self, window: int) -> None:
         (self.windows if window > 0 else self.proxy_windows).close(window)
 
+    def release(self, service: str) -> None:
+        self._stack.injector(service).release()
+
+    def start_order(self, point: str, branches: int) -> list[int]:
+        waiting = list(range(branches))
+        if self._gate:
+            return waiting  # The gate orders their first steps.
+        return [
+            waiting.pop(self._choices.pick(point, left)) for left in range(branches, 1, -1)
+        ] + waiting
+
+    def branches_changed(self, by: int) -> None:
+        if self._gate:
+            self._gate.branches_changed(by)
+
+    def leave_unordered(self, service: str) -> None:
+        if self._gate:
+            self._gate.exempt.add(service)
+
     def disarm_all(self) -> None:
+        if self._gate:
+            self._gate.open_for_good()
         self.proxy_windows.close_all()
         self.windows.close_all()
 
@@ -114,6 +144,10 @@ class LiveTest:
         service = interface.service
         target = self._stack.targets[service]
         about = {"target": service, "interface": interface.name, "protocol": interface.protocol}
+        if self._gate and self._gate.holds(service):
+            turn = asyncio.Event()
+            self._gate.hold(service, f"step {request.fields['summary']}", turn.set)
+            await turn.wait()
         emit = self._events.emit
         emit("step_send", TEST_DRIVER, about | request.fields, event_type=f"step_send.{service}")
         self._events.link(TEST_DRIVER, service)

@@ -28,7 +28,7 @@ class ProxyWindows:
 
     def __init__(self, surroundings: Surroundings) -> None:
         self._around = surroundings
-        self._book = Rulebook(surroundings.choices, surroundings.events)
+        self._book = Rulebook(surroundings.choices, surroundings.events, surroundings.gate)
         self._numbers = itertools.count(-1, -1)
         self._open: dict[int, _Window] = {}
         self._all: list[_Window] = []

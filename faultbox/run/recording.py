@@ -67,7 +67,8 @@ class Recording:
     def replay_command(self, test: TestResult) -> str:
         live = [ALLOW_LIVE] if outside_reach(self.suite) else []
         start = ["faultbox", "replay", str(self.bundle), *live] if self.bundle else self.rerun
-        return shlex.join([*start, "--test", test.name, "--seed", str(test.seed)])
+        seed = test.seed if start[1] == "replay" or test.derived_from is None else test.derived_from
+        return shlex.join([*start, "--test", test.name, "--seed", str(seed)])
 
     def finish(self) -> None:
         outputs, trace = self.outputs, self.scratch / "trace.json"

@@ -12,6 +12,7 @@ from faultbox.bundle.reach import ALLOW_LIVE, attached_pids, outside_reach
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.trace_reader import RecordedTest
 from faultbox.model.errors import FaultboxError, LaunchError, UsageError
+from faultbox.model.leaves import Leaf
 from faultbox.model.results import Outcome, ReplayLabel, TestResult
 from faultbox.run.ending import INTERRUPTED
 from faultbox.run.installed import docker_environment_of, environment_of, obtain_images
@@ -77,22 +78,25 @@ class Replay:
         tests = {test.name: test for test in self.spec.suite.tests}
         jobs = []
         for name in select(self.recorded, patterns):
-            if name not in tests:
+            leaf = Leaf.named(name)
+            if leaf.test not in tests:
                 raise UsageError(
                     f'the spec has no test "{name}", which the bundle records',
                     "Pick the others with --test.",
                 )
             recorded = self.recorded[name]
-            if seed is None or seed == recorded.seed:
-                jobs.append(Job(tests[name], recorded.seed, recorded.choices))
+            if seed in (None, recorded.seed, self.bundle.manifest.seed):
+                jobs.append(Job(tests[leaf.test], recorded.seed, recorded.choices, leaf.picks))
             else:
-                jobs.append(Job(tests[name], seed))
+                jobs.append(Job(tests[leaf.test], seed or 0, picks=leaf.picks))
         if not jobs:
             raise UsageError(f"{self.bundle.path} records no tests")
         return jobs
 
     def compare(self, result: TestResult) -> Comparison:
-        recorded = self.recorded[result.name]
+        # With --source, today's test may have choices that the recorded one lacked.
+        if not (recorded := self.recorded.get(result.name)):
+            return Comparison(None, None)
         label = self._label(recorded, result)
         # The Go implementation's events follow other rules, and only our bundles have a root.
         comparable = self.bundle.manifest.source_root and result.seed == recorded.seed

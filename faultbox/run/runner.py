@@ -5,14 +5,16 @@ import itertools
 import logging
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from faultbox.bundle.destination import writing
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
+from faultbox.faults.schedule import Gate
 from faultbox.model.addresses import AddressBook
-from faultbox.model.results import Choices, RunOptions, TestResult
+from faultbox.model.leaves import Leaf, Picks
+from faultbox.model.results import Choices, Outcome, RunOptions, TestResult, Verdict
 from faultbox.model.suite import TestCase
 from faultbox.proxy.switchboard import Switchboard
 from faultbox.run.attempt import Attempt
@@ -35,6 +37,18 @@ class Job:
     seed: int
     # An earlier run's choices, which take precedence over the seed.
     choices: Choices = field(default_factory=dict)
+    picks: Picks = ()
+    pruned: str = ""
+    # The run's seed, where `seed` is a leaf's own.
+    derived_from: int | None = None
+
+    @property
+    def leaf(self) -> Leaf:
+        return Leaf(self.test.name, self.picks, self.pruned)
+
+    @property
+    def run_seed(self) -> int:
+        return self.seed if self.derived_from is None else self.derived_from
 
 
 class Runner:
@@ -49,7 +63,7 @@ class Runner:
             name: coverage.estimate(service, suite.words)
             for name, service in suite.services.items()
         }
-        if suite.needs_proxy:
+        if suite.needs_proxy or (options.explore and len(suite.services) > 1):
             self._start_proxying()
         self.notify: Callable[[str], None] = lambda text: None
         self._kept: dict[str, Target] = {}
@@ -77,6 +91,7 @@ class Runner:
         self._resources.close()
 
     def run(self, job: Job) -> TestResult:
+        """Raises LeafSplit when the test meets a choice that the job has no pick for."""
         while True:
             try:
                 return self._attempt(job)
@@ -107,12 +122,20 @@ class Runner:
         data.chmod(0o711)
         ending = self.interrupts.new_ending()
         events, addresses = EventLog(folder / "events"), AddressBook()
+        choices = ChoiceRecord(job.seed, job.choices)
+        if job.pruned:
+            ending.end(Verdict(Outcome.HALTED, job.pruned, location=job.test.location))
+
+        def record_release(service: str, what: str) -> None:
+            events.emit("schedule", service, {"event": what})
+
         leaks = Leaks(self.detection, addresses, events)
         surroundings = Surroundings(
             suite=self.spec.suite,
             loop=self._loop,
             events=events,
-            choices=ChoiceRecord(job.seed, job.choices),
+            choices=choices,
+            gate=Gate(self._loop, choices, record_release) if self.options.explore else None,
             addresses=addresses,
             folder=folder,
             data=data,
@@ -125,9 +148,10 @@ class Runner:
             switchboard=self._switchboard,
             witness_for=leaks.witness_for,
         )
-        return Attempt(self.spec, self.options, surroundings, ending, leaks, self._kept).run(
-            job.test
+        attempt = Attempt(
+            self.spec, self.options, surroundings, ending, leaks, self._kept, job.leaf
         )
+        return replace(attempt.run(job.test), derived_from=job.derived_from)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from faultbox.model.results import Diagnostic, Outcome, TestResult, Verdict
 from faultbox.run.ending import INTERRUPTED
 from faultbox.run.runner import Job, Runner
 from faultbox.trace.lanes import Lanes
-from faultbox.trace.log import read_events
+from faultbox.trace.log import discard, read_events
 from faultbox.trace.normalized import NormalizedTest
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class VerifyingRunner(Runner):
                 lines = [f"run {number} of {runs} differs from run 1", difference]
                 lines += [*_ending(1, result), *_ending(number, again)]
                 return _not_repeatable(job, result, "\n".join(lines).replace("\n", "\n  "))
-            _discard(again)
+            discard(again.events_path, *(log.path for log in again.logs))
         return result
 
 
@@ -66,9 +66,3 @@ def _not_repeatable(job: Job, first: TestResult, message: str) -> TestResult:
     verdict = Verdict(Outcome.STRICT_DETERMINISM_VIOLATION, _REASON, location=job.test.location)
     diagnostic = Diagnostic("error", Code.NOT_REPEATABLE, message, _SUGGESTION)
     return replace(first, verdict=verdict, diagnostics=[diagnostic, *first.diagnostics])
-
-
-def _discard(result: TestResult) -> None:
-    """So that the disk in use does not grow with the number of runs."""
-    for path in (result.events_path, *(log.path for log in result.logs)):
-        path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """What a builtin is given: its arguments, the line that called it and the evaluation's state."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -29,11 +30,18 @@ class Context:
     quiet: bool = False
     # None while the top level runs.
     live: Live | None = None
+    # The same, also while the top level runs again for a test.
+    driver: Live | None = None
+    callback_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     services: dict[str, Service] = field(default_factory=dict)
     tests: dict[str, TestCase] = field(default_factory=dict)
     contract: Contract = field(default_factory=Contract)
     refs: Refs = field(default_factory=Refs)
     _states: dict[type, Any] = field(default_factory=dict)
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return bool(self.driver and self.driver.is_rehearsal)
 
     def state(self, kind: type[T]) -> T:
         """This evaluation's one `kind`, in which a topic keeps what it must remember."""
@@ -82,6 +90,8 @@ class Call:
     kwargs: dict[str, Any]
     stack: str
     context: Context
+    # Whether a branch of parallel() made it, in a module of its own.
+    in_branch: bool = False
 
     @cached_property
     def location(self) -> Location | None:

@@ -6,9 +6,8 @@
 _FOREVER = range(2147483647)
 _SCALARS = ("string", "int", "bool", "NoneType")
 
-# The spec's functions that Python has been told of, by number, and the reverse.
+# The spec's functions that Python has been told of, by number.
 _functions = {}
-_numbers = {}
 
 # What each loaded file exports, by file name.
 _files = {}
@@ -39,10 +38,10 @@ def _encode(value):
     if kind == "float":
         return ["float", repr(value)]
     if kind == "function":
-        if value not in _numbers:
-            _numbers[value] = _call("_new_callback")
-            _functions[_numbers[value]] = value
-        return ["function", _numbers[value]]
+        # A new number each time, so that the calls made do not depend on what was sent before.
+        number = _call("_new_callback")
+        _functions[number] = value
+        return ["function", number]
     if kind != "struct":
         return ["other", kind]
     if hasattr(value, "_faultbox_ref"):

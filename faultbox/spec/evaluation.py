@@ -2,25 +2,31 @@
 
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
 from faultbox.model.live import Live
 from faultbox.model.results import Outcome, TestEnded, Verdict
+from faultbox.model.suite import Suite, TestCase
+from faultbox.spec.branching import Branch, BranchDone
 from faultbox.spec.calls import Context
 from faultbox.spec.host import Host
 from faultbox.spec.interpreter import Interpreter
+from faultbox.spec.journal import Entry
 from faultbox.spec.sources import Sources
 from faultbox.spec.waiting import EndedOutsideError, Waiter
 
 
 class Evaluation:
-    def __init__(self, sources: Sources, live: Live) -> None:
+    def __init__(self, sources: Sources, suite: Suite, live: Live) -> None:
         self._live = live
-        self._context = Context(sources, quiet=True)
+        self._suite = suite
+        self._context = context = Context(sources, quiet=True, driver=live)
         self._waiter = Waiter(live.ended)
-        self._interpreter = Interpreter(Host(self._context, self._waiter), self._waiter.ending)
+        host = Host(context, self._waiter, partial(_run_branch, context))
+        self._interpreter = Interpreter(host, self._waiter.ending)
 
     def call(self, callback: Callback) -> None:
         """Runs a function of the spec on this thread; the first call runs the top level before it.
@@ -28,7 +34,12 @@ class Evaluation:
         Raises TestEnded when that decides the verdict, and Live's own exceptions unchanged.
         Windows that are open then are left to the caller.
         """
-        self._run_or_abandon(callback)
+        self._run_or_abandon("_run(_argument)", callback)
+
+    def check_assumptions(self, test: TestCase) -> None:
+        """After the body. Raises TestEnded if one of them prunes this leaf."""
+        if self._suite.has_choices and self._context.live:
+            self._run_or_abandon("_check_assumptions(_argument)", test.name)
 
     def arrival(self) -> Future[None]:
         """Done once there is something for `serve` to do."""
@@ -36,7 +47,7 @@ class Evaluation:
 
     def serve(self) -> None:
         """Between calls: runs what has been posted so far. Raises as `call` does."""
-        self._run_or_abandon(None)
+        self._run_or_abandon('_call("_drain")')
 
     def post(self, callback: Callback, *args: Any) -> Future[Any]:
         """From any thread: has `call` run a function when it next waits, or as it returns.
@@ -49,28 +60,57 @@ class Evaluation:
         """Cancels what was posted and not yet run, and whatever is posted from now on."""
         self._waiter.close()
 
-    def _run_or_abandon(self, callback: Callback | None) -> None:
+    def _run_or_abandon(self, program: str, argument: Callback | str | None = None) -> None:
         try:
-            self._run(callback)
+            self._run(program, argument)
         except BaseException as error:
             self._waiter.abandon(error)
             raise
 
-    def _run(self, callback: Callback | None) -> None:
+    def _run(self, program: str, argument: Callback | str | None) -> None:
         try:
             if self._context.live is None:
                 self._interpreter.run_top_level()
-                self._context.live, self._context.quiet = self._live, False
-            if callback:
-                self._interpreter.run_callback(callback)
-            else:
-                self._interpreter.run_posted()
+                self._check_same_suite()
+                self._context.live, self._context.quiet = self._live, self._live.is_rehearsal
+            self._interpreter.run(
+                program, argument.number if isinstance(argument, Callback) else argument
+            )
         except EndedOutsideError as end:
             verdict = self._live.ended.result()
             raise TestEnded(replace(verdict, location=verdict.location or end.location)) from None
         except SpecError as error:
             reason = ". ".join(filter(None, (error.message, error.suggestion)))
-            declared = (t.location for t in self._context.tests.values() if t.body == callback)
+            declared = (t.location for t in self._context.tests.values() if t.body == argument)
             location = error.location or next(declared, None)
             verdict = Verdict(Outcome.ERRORED, " ".join(reason.splitlines()), "error", location)
             raise TestEnded(verdict) from None
+
+    def _check_same_suite(self) -> None:
+        suite, context = self._suite, self._context
+        if not suite.has_choices:
+            return
+        if suite.services != context.services or {t.name: t for t in suite.tests} != context.tests:
+            raise SpecError(
+                "a choice at the top level changes the spec's services or tests",
+                "Use its value only inside tests.",
+            )
+
+
+def _run_branch(
+    context: Context, branch: Branch, programs: list[tuple[str, object]], so_far: list[Entry]
+) -> list[Entry]:
+    waiter = Waiter(branch.ended)
+    host = Host(context, waiter, partial(_run_branch, context), branch)
+    host.journal.replay_next(so_far)
+    interpreter = Interpreter(host, waiter.ending)
+    try:
+        interpreter.run_top_level()
+        for program, argument in programs:
+            interpreter.run(program, argument)
+    except BranchDone:
+        return host.journal.entries[host.branch_start :]
+    except BaseException as error:
+        waiter.abandon(error)
+        raise
+    raise SpecError("a branch of parallel() could not be reached again")

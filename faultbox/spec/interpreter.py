@@ -7,7 +7,6 @@ from typing import Any
 
 import starlark
 
-from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
 from faultbox.spec import messages, topics
 from faultbox.spec.host import Host
@@ -48,12 +47,11 @@ class Interpreter:
         self._module["_argument"] = self._sources.root.name
         self._evaluate(_internal("_declare_tests(_files[_argument])"))
 
-    def run_callback(self, callback: Callback) -> None:
-        self._module["_argument"] = callback.number
-        self._evaluate(_internal("_run(_argument)"))
-
-    def run_posted(self) -> None:
-        self._evaluate(_internal('_call("_drain")'))
+    def run(self, program: str, argument: object = None) -> None:
+        """One of the prelude's entry points, which finds the argument in `_argument`."""
+        self._host.journal.programs.append((program, argument))
+        self._module["_argument"] = argument
+        self._evaluate(_internal(program))
 
     def _dispatch(self, *request: Any) -> list[Any]:
         try:

@@ -2,11 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from faultbox.model.errors import SpecError
 from faultbox.model.live import Live
+from faultbox.model.mocks import Mock
+from faultbox.model.services import Service
 from faultbox.model.suite import Suite
 from faultbox.spec.calls import Context
 from faultbox.spec.evaluation import Evaluation
@@ -14,6 +16,7 @@ from faultbox.spec.host import Host
 from faultbox.spec.inputs import Inputs, normalised
 from faultbox.spec.interpreter import Interpreter
 from faultbox.spec.sources import Sources
+from faultbox.spec.topics.choices import SPLITTING_NAMES
 from faultbox.spec.topics.protocol_faults import RULE_NAMES
 
 TOP_LEVEL_SECONDS = 10.0
@@ -26,7 +29,7 @@ class Spec:
 
     def evaluate(self, live: Live) -> Evaluation:
         """A fresh copy of the spec's values, for one test."""
-        return Evaluation(self._sources, live)
+        return Evaluation(self._sources, self.suite, live)
 
 
 def load_spec(
@@ -63,13 +66,14 @@ def load_spec(
         words=sources.words,
         files=inputs.files,
         getenv=inputs.variables,
-        needs_proxy=_needs_proxy(sources),
+        has_choices=not SPLITTING_NAMES.isdisjoint(sources.names | sources.words),
+        needs_proxy=_needs_proxy(sources, context.services.values()),
     )
     return Spec(suite, sources)
 
 
-def _needs_proxy(sources: Sources) -> bool:
+def _needs_proxy(sources: Sources, services: Iterable[Service]) -> bool:
     """Pools connect before any fault is armed, so this must be known before the tests run."""
     names_address = any(name.startswith("proxy_") for name in sources.attributes)
-    has_mock = any(name.startswith(("mock_service", "_mock")) for name in sources.called)
+    has_mock = any(isinstance(service.source, Mock) for service in services)
     return names_address or has_mock or not RULE_NAMES.isdisjoint(sources.called)

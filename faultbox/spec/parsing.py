@@ -63,6 +63,7 @@ class ParsedFile:
         self.attributes = {b.text for a, b in pairs if a.text == "." and b.text.isidentifier()}
         # Not methods, and not the syscall action in write=delay("1s").
         flat = [token for line in self._lines for token in line.tokens]
+        self.names = {token.text for token in flat if token.kind == "word"}
         self.called = {
             name.text
             for before, name, after in zip(flat[-1:] + flat, flat, flat[1:], strict=False)

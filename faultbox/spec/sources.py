@@ -32,6 +32,7 @@ class Sources:
     def __init__(self, root: Path, inputs: Inputs) -> None:
         self.inputs = inputs
         self.words: frozenset[str] = frozenset()
+        self.names: frozenset[str] = frozenset()
         self.called: frozenset[str] = frozenset()
         # Every name that follows a dot.
         self.attributes: frozenset[str] = frozenset()
@@ -87,6 +88,7 @@ class Sources:
         parsed = ParsedFile(name, _source_text(name, content))
         self.words |= parsed.words
         self.called |= parsed.called
+        self.names |= parsed.names
         self.attributes |= parsed.attributes
         self._loading.append(name)
         imports: dict[str, tuple[str, str]] = {}

@@ -17,8 +17,6 @@ _OBSERVE = 'Write observe.stdout(decoder=decoder("json")).'
 _TABLE: tuple[tuple[Kind, str, str], ...] = (
     ("name", "duplicate packet_* bandwidth mtu", _PROTOCOL_FAULTS),
     ("keyword", "*.topic", ""),
-    ("name", "hold release", "Use delay()."),
-    ("keyword", "*.max_fires *.mode", "Pick calls with nth=, after= or probability=."),
     ("name", "remotes grpc_*", _PROGRAMS),
     ("library", "mocks/kafka* mocks/mongo* mocks/grpc* mocks/jwt*", _PROGRAMS),
     ("keyword", "mock_service.tls mock_service.openapi mock_service.descriptors", ""),
@@ -30,7 +28,6 @@ _TABLE: tuple[tuple[Kind, str, str], ...] = (
     ("attribute", "happens_before happens_after concurrent_with same_service_as", _EVENTS),
     ("attribute", "preceded_by preceded_by_within followed_by followed_by_within", _EVENTS),
     ("attribute", "duration_since", _EVENTS),
-    ("name", "parallel choose nondet assume halt", ""),
     ("name", "client watch watch_start watch_stop tls_cert jwt_*", ""),
     ("keyword", "interface.tls interface.spec", ""),
     ("name", "stdout stderr json_decoder logfmt_decoder regex_decoder", _OBSERVE),

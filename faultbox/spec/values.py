@@ -1,5 +1,6 @@
 """The Python half of the bridge to Starlark; core.star is the other half."""
 
+import itertools
 import json
 import math
 from dataclasses import dataclass, field
@@ -54,11 +55,11 @@ class Method:
 class Refs:
     def __init__(self) -> None:
         self._by_number: dict[str, Ref] = {}
-        self._count = 0
+        self._numbers = itertools.count(1)
 
     def add(self, value: object, description: str) -> Ref:
-        self._count += 1
-        ref = self._by_number[str(self._count)] = Ref(self._count, value, description)
+        number = next(self._numbers)
+        ref = self._by_number[str(number)] = Ref(number, value, description)
         return ref
 
     def find(self, number: str) -> Ref:

@@ -13,6 +13,7 @@ from typing import Any
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Location
+from faultbox.model.live import SIGNAL_LATENCY
 from faultbox.model.results import Verdict
 
 
@@ -40,7 +41,7 @@ class Posted:
 
 class Waiter:
     def __init__(self, ended: Future[Verdict]) -> None:
-        self._ended = ended
+        self.ended = ended
         self._wake = wake = threading.Event()
         self._notify: Callable[[Future[Any]], None] = lambda _: wake.set()
         self._lock = threading.Lock()
@@ -53,7 +54,7 @@ class Waiter:
         ended.add_done_callback(self._notify)
 
     def ending(self) -> EndedOutsideError | None:
-        return EndedOutsideError() if self._ended.done() else None
+        return EndedOutsideError() if self.ended.done() else None
 
     def post(self, callback: Callback, args: tuple[Any, ...]) -> Future[Any]:
         posted = Posted(callback, args)
@@ -122,7 +123,7 @@ class Waiter:
                     self._running.append(posted)
                     return posted
             elif wait.future is not None:
-                self._wake.wait()
+                self._wake.wait(SIGNAL_LATENCY)
 
     def _take_posted(self) -> Posted | None:
         with self._lock:

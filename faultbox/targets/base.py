@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from faultbox.faults.choices import ChoiceRecord
+from faultbox.faults.schedule import Gate
 from faultbox.linux.watch.watch import Watch
 from faultbox.linux.watch.watching import Watching
 from faultbox.model.addresses import AddressBook
@@ -53,6 +54,8 @@ class Surroundings:
     witness_for: Callable[[Service, Places, Territory], Witness]
     # None when no traffic is proxied.
     switchboard: Switchboard | None = None
+    # None unless schedules are explored.
+    gate: Gate | None = None
     # The test's targets, by name.
     peers: dict[str, "Target"] = field(default_factory=dict)
 

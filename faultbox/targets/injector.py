@@ -19,10 +19,13 @@ from faultbox.linux.transfers import Transfer
 from faultbox.linux.wire import OWN_CALL, Report
 from faultbox.model.errors import FaultboxError, InjectionError, SpecError
 from faultbox.model.results import SyscallSummary
-from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Short, SyscallRule
+from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Hold, Short, SyscallRule
+from faultbox.targets.gating import FileGate
 from faultbox.targets.redirect import Redirector
 from faultbox.targets.taps import Tap
 from faultbox.trace.log import EventLog
+
+_FOR_EVER = 10**18
 
 
 @dataclass
@@ -92,6 +95,15 @@ class Injector:
         if self.engine.rules:
             self._carrier.sync()
 
+    def release(self) -> None:
+        holding = [armed for armed in self.engine.rules if isinstance(armed.rule.action, Hold)]
+        if not holding:
+            raise SpecError(
+                f'"{self.engine.service}" has no hold() rule armed, so nothing to release'
+            )
+        self._carrier.sync()
+        self._parking.release(holding)
+
     def flush(self) -> None:
         """Delivers what is in flight, also when no rule is armed."""
         self._carrier.sync()
@@ -140,6 +152,8 @@ class Injector:
                 self._carrier.answer(question.id, ERRNOS[errno])
             case Delay(nanoseconds) if decision:
                 self._parking.park(decision.armed, nanoseconds, self._continuation(question))
+            case Hold() if decision:
+                self._parking.park(decision.armed, _FOR_EVER, self._continuation(question))
             # A buffer that cannot be read is left for the kernel to refuse.
             case Short(length) if (
                 question.descriptor is not None and len(data := transfer.data(length)) == length
@@ -155,7 +169,11 @@ class Injector:
         """What lets the call go ahead."""
         hide_vdso_from = self._show_to_taps(question)
         claimed = self._redirector and self._redirector.claim(question)
-        return claimed or partial(self._carrier.proceed, question.id, hide_vdso_from)
+        proceed = claimed or partial(self._carrier.proceed, question.id, hide_vdso_from)
+        for tap in self._taps:
+            if isinstance(tap, FileGate):
+                return tap.guard(question, proceed)
+        return proceed
 
     def _show_to_taps(self, question: Question) -> int:
         """The thread to hide the vDSO from, or 0."""

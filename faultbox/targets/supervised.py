@@ -21,6 +21,7 @@ from faultbox.model.results import ServiceLog
 from faultbox.model.services import Interface, Service, Stream
 from faultbox.targets.base import Exit, Surroundings, Target
 from faultbox.targets.decoders import line_decoder
+from faultbox.targets.gating import FileGate
 from faultbox.targets.injector import Injector
 from faultbox.targets.output import Output
 from faultbox.targets.proxy_addresses import ProxyAddresses, given_to
@@ -159,6 +160,8 @@ class SupervisedTarget(Target):
         taps: list[Tap] = [self.watch] if self.watch else []
         if len(around.suite.services) > 1:
             taps.append(Connections(service.name, proc, around.addresses, around.events))
+        if around.gate and service.seccomp:
+            taps.append(FileGate(service.name, around.gate, places, territory.folders))
         earlier, self._proxying = self._proxying, None
         redirector = None
         if around.switchboard and service.seccomp:

@@ -136,3 +136,9 @@ def _amended(events: Iterator[Event], amendments: dict[int, dict[str, str]]) -> 
         if event.seq in amendments:
             event.fields.update(amendments[event.seq])
         yield event
+
+
+def discard(events_path: Path, *others: Path) -> None:
+    """For a run that is not kept, so that the disk in use does not grow with the number of runs."""
+    for path in (events_path, _amendments_path(events_path), *others):
+        path.unlink(missing_ok=True)

@@ -25,6 +25,8 @@ def done(value=None):
 class MemoryLive:
     """A running test that is only a list of what was asked of it."""
 
+    is_rehearsal = False
+
     def __init__(self):
         self.ended = Future()
         self.history = []

@@ -13,6 +13,8 @@ from pathlib import Path
 from faultbox.spec.calls import Builtin
 from faultbox.spec.topics import (
     assertions,
+    choices,
+    concurrency,
     data_files,
     determinism,
     events,
@@ -43,6 +45,8 @@ _TOPICS = (
     assertions,
     events,
     tests,
+    choices,
+    concurrency,
 )
 _PUBLIC_DEFINITION = re.compile(r"^(?:def )?([a-z]\w*)(?:\(| =)", re.MULTILINE)
 

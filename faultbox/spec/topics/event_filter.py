@@ -29,6 +29,7 @@ _FIELDS_BY_TYPE = {
     "unmediated_io": "category syscall pid detail count site tolerated why",
     "proxy": "action rule label source interface protocol method path command key query",
     "mock": "interface protocol method path query body route matched status_code command key error",
+    "schedule": "event",
     "stdout": "line data",
     "stderr": "line data",
 }

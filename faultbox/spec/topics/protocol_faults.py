@@ -162,7 +162,7 @@ def fault_on_interface(call: Call) -> ProtocolFault:
 def _as_protocol_rule(call: Call, value: object) -> ProtocolRule:
     if holds(value, SyscallRule):
         rule = unwrap(value, SyscallRule, "")
-        if isinstance(rule.action, Delay) and not rule.to:
+        if isinstance(rule.action, Delay) and not rule.to and not rule.max_fires:
             matchers = (("path", rule.path),) if rule.path else ()
             check_counts(rule.nth, rule.after)
             chance = (rule.probability, rule.nth, rule.after)

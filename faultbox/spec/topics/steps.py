@@ -46,7 +46,7 @@ def _interface_of(target: Service | Interface, step: str) -> Interface:
 
 def _result(result: StepResult) -> Struct | str:
     if result.bare:
-        return clean(result.body) if result.ok else ""
+        return clean(result.body)
     return Struct(
         {
             "ok": result.ok,

@@ -5,19 +5,23 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
-from faultbox.model.errors import SpecError
+from faultbox.model.errors import SpecError, did_you_mean
+from faultbox.model.leaves import label_of
 from faultbox.model.mocks import Mock
 from faultbox.model.protocol_rules import ProtocolRule
 from faultbox.model.quantities import parse_duration, parse_probability
-from faultbox.model.rules import Action, Allow, Delay, Deny, Record, Short, SyscallRule
+from faultbox.model.rules import Action, Allow, Delay, Deny, Hold, Record, Short, SyscallRule
 from faultbox.model.services import Interface, Operation, Service
 from faultbox.model.sources import Remote
 from faultbox.spec import unsupported
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
 from faultbox.spec.topics import protocol_faults
+from faultbox.spec.topics.choices import split
 from faultbox.spec.values import Ref
 
-_OPTIONS = ("probability", "label", "path", "to", "nth", "after")
+_OPTIONS = ("probability", "label", "path", "to", "nth", "after", "max_fires", "mode")
+# 2 to the power of this is still a number of leaves that a plan may have.
+_MOST_FIRES = 13
 _RuleReader = Callable[[Call], dict[str, SyscallRule]]
 
 
@@ -61,8 +65,41 @@ def _action(call: Call, given: CallArguments, action: Action) -> Ref:
         to=peer,
         nth=given.optional("nth", int),
         after=given.get("after", int, 0),
+        max_fires=_max_fires(given),
     )
     return call.context.refs.add(rule, str(action))
+
+
+def _max_fires(given: CallArguments) -> int:
+    count = given.optional("max_fires", int)
+    mode = given.get("mode", str, "stochastic" if count is None else "exhaustive")
+    if mode not in ("exhaustive", "stochastic"):
+        raise SpecError(f'"{mode}" is not a mode', did_you_mean(mode, ("exhaustive", "stochastic")))
+    if (mode == "exhaustive") != (count is not None):
+        raise SpecError('max_fires= and mode="exhaustive" go together')
+    if count is not None and not 1 <= count <= _MOST_FIRES:
+        raise SpecError(f"max_fires= must be from 1 to {_MOST_FIRES}")
+    if count is not None and (not given.has("probability") or given.has("nth")):
+        raise SpecError("max_fires= needs probability=, and cannot go with nth=")
+    return count or 0
+
+
+def _hold(call: Call) -> Ref:
+    return _action(call, call.bind(keywords=_OPTIONS), Hold())
+
+
+def _release(call: Call) -> None:
+    call.live.release(_target(call, call.bind("service").raw("service")).name)
+
+
+def bound_rule(call: Call, service: Service, keyword: str, unbound: SyscallRule) -> SyscallRule:
+    """Ready to arm. With max_fires=, this is where the test splits."""
+    rule = replace(syscall_rule(keyword, unbound, service.ops), location=call.location)
+    if not rule.max_fires:
+        return rule
+    patterns = [f"{bits:0{rule.max_fires}b}" for bits in range(2**rule.max_fires)]
+    _, position = split(call, label_of(f"{service.name}.{rule.label or keyword}"), patterns)
+    return replace(rule, pattern=patterns[position])
 
 
 def _op(call: Call) -> Ref:
@@ -94,7 +131,7 @@ def _fault_rules(call: Call) -> dict[str, SyscallRule]:
             )
         if not holds(value, SyscallRule):
             unsupported.refuse_keyword(call.name, keyword)
-        demand = f"{call.name}(): {keyword}= must be deny(), delay(), short() or allow()"
+        demand = f"{call.name}(): {keyword}= must be deny(), delay(), short(), hold() or allow()"
         rules[keyword] = unwrap(value, SyscallRule, demand)
     return rules
 
@@ -139,8 +176,7 @@ def _arm(call: Call, services: list[Service], read_rules: _RuleReader) -> list[i
     # All are checked before any is armed.
     rules = {
         service.name: [
-            replace(syscall_rule(keyword, rule, service.ops), location=call.location)
-            for keyword, rule in unbound.items()
+            bound_rule(call, service, keyword, rule) for keyword, rule in unbound.items()
         ]
         for service in services
     }
@@ -198,6 +234,8 @@ BUILTINS: dict[str, Builtin] = {
     "delay": _delay,
     "short": _short,
     "allow": _allow,
+    "hold": _hold,
+    "release": _release,
     "op": _op,
     "fault": partial(_open_for_run, "fault", _one_target, _fault_rules),
     "fault_all": partial(_open_for_run, "fault", _many_targets, _fault_rules),

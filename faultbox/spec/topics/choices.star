@@ -1,0 +1,37 @@
+# The options that this leaf has taken, by the name of their choice.
+_chosen = {}
+
+# What is assumed of every leaf, and under a test's name, of that test's.
+_assumptions = {"": []}
+
+def choose(name, options = None):
+    if options == None:
+        name, options = "choose", name
+    is_list = type(options) in ("list", "tuple", "range")
+    texts = [_option_text(each) for each in options] if is_list else []
+    name, position = _call("choose", [name, type(options), texts])
+    _chosen[name] = options[position]
+    return options[position]
+
+def _option_text(option):
+    if type(option) == "function":
+        return str(option).split(".")[-1]
+    return getattr(option, "name", "") if type(option) == "struct" else str(option)
+
+def nondet(*services):
+    if services:
+        return _call("_leave_unordered", services)
+    return choose("nondet", [False, True])
+
+def assume(condition):
+    if _call("_is_top_level"):
+        _assumptions[""].append(condition)
+    else:
+        _check_assumption(condition)
+
+def _check_assumption(condition):
+    _call("_assumed", [condition(dict(_chosen)) if type(condition) == "function" else condition])
+
+def _check_assumptions(test):
+    for condition in _assumptions[""] + _assumptions.get(test, []):
+        _check_assumption(condition)
