@@ -89,12 +89,13 @@ class Codec:
         action = rule.action
         if not isinstance(action, self.actions):
             raise SpecError(f'{action.kind}() does not apply to the protocol "{self.protocol}"')
-        for name, _ in rule.matchers:
+        for name, glob in rule.matchers:
             if name not in self.matchers:
                 raise SpecError(
                     f'{name}= matches nothing in the protocol "{self.protocol}"',
                     did_you_mean(name, self.matchers) or "Its rules take no matchers.",
                 )
+            self.pattern(name, glob)
         if isinstance(action, Throttle) and rule.matchers:
             raise SpecError("throttle() slows whole connections, and takes no matchers")
         if isinstance(action, Error | Response):
