@@ -53,6 +53,9 @@ class Relay:
         loop = asyncio.get_running_loop()
         for side, sock in ((self._server, server), (self._client, client)):
             await loop.create_connection(partial(_same, side), sock=sock)
+        if self._closed:
+            # It was aborted before it had both sockets to close.
+            self.abort()
         self._client.hold("unconnected", False)
         self._server.hold("unconnected", False)
 

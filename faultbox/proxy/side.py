@@ -73,6 +73,9 @@ class Side(asyncio.Protocol):
         return True
 
     def connection_lost(self, error: Exception | None) -> None:
+        if "closed" not in self._holds:
+            # A reset must no more cross a partition than data may.
+            self._on_traffic(self)
         self._loss_is_pending = True
         # Nothing will drain here any more, so the other side must not wait for that.
         self.peer.hold("full", False)

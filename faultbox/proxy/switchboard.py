@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 from collections.abc import Callable, Container
 
@@ -73,7 +74,8 @@ class Switchboard:
         fired = book.decide(route, book.rules_on(route), {})
         loop = asyncio.get_running_loop()
         if fired and isinstance(delay := fired.rule.action, Delay):
-            copy = sender.dup()
+            # Not sender.dup(), which would make the service's own socket a blocking one.
+            copy = socket.socket(fileno=os.dup(sender.fileno()))
 
             def send() -> None:
                 with copy:

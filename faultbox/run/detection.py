@@ -13,7 +13,7 @@ from faultbox.model.observations import Territory, Witness
 from faultbox.model.places import Places
 from faultbox.model.results import RunOptions
 from faultbox.model.services import Service
-from faultbox.model.sources import Attached, Remote
+from faultbox.model.sources import Attached, Container, Program, Remote
 from faultbox.model.suite import Suite
 from faultbox.trace.log import EventLog
 
@@ -42,13 +42,26 @@ class Detection:
         """For env.json."""
         if not (watching := self.watching):
             return {"detectors": []}
-        return {
+        unseen = [
+            f"{name}: its vDSO was not patched, so clock reads through it went unseen"
+            for name, is_patched in watching.attached.items()
+            if not is_patched
+        ]
+        described: dict[str, Any] = {
             "detectors": [category.value for category in DETECTORS],
             "fed_by": "seccomp" if watching.no_ebpf else "ebpf",
-            "vdso": watching.vdso_method,
             "notices": self.notices(),
-            "gaps": list(self.gaps),
+            "gaps": [*self.gaps, *unseen],
         }
+        sources = (service.source for service in self.suite.services.values())
+        if any(isinstance(source, Program | Container) for source in sources):
+            described["vdso"] = watching.vdso_method
+        if watching.attached:
+            described["attached_vdso"] = {
+                name: "patched" if is_patched else "unpatched"
+                for name, is_patched in watching.attached.items()
+            }
+        return described
 
 
 class Leaks:

@@ -164,6 +164,7 @@ class ContainerTarget(SupervisedTarget):
     def _known_hosts(self) -> dict[str, str]:
         """For /etc/hosts, since glibc reads the wall clock whenever it asks a DNS server."""
         hosts = {each.service: self._run.gateway for each in self._reach.on_host}
+        hosts |= dict.fromkeys(self._reach.on_loopback, "127.0.0.1")
         # A reused container outlives the others' addresses.
         return hosts if self.service.reuse else hosts | self._run.addresses
 

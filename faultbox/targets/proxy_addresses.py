@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 def given_to(service: Service, interface: Interface) -> bool:
     """Whether the service's settings hold the interface's proxy address."""
     settings = (*service.args, *service.env.values())
-    return bool(interface.proxy_port) and any(str(interface.proxy_port) in s for s in settings)
+    port = re.compile(rf"(?<!\d){interface.proxy_port}(?!\d)")
+    return bool(interface.proxy_port) and any(map(port.search, settings))
 
 
 class ProxyAddresses:

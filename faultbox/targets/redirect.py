@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from faultbox.linux.carrier import Carrier, Question
 from faultbox.linux.seccomp import Condition
+from faultbox.linux.socket_table import sockets_of
 from faultbox.linux.transfers import Transfer
 from faultbox.model.addresses import Address, transport_of
 from faultbox.model.calls import TableEntry
-from faultbox.model.errors import InjectionError
+from faultbox.model.errors import FaultboxError, InjectionError
 from faultbox.model.families import FAMILIES
 from faultbox.model.services import Interface
 from faultbox.protocols.connection import ExchangeError, connected_socket
@@ -52,6 +53,8 @@ class Redirector:
         self._switchboard = surroundings.switchboard
         self._doorway = Doorway(new_socket)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
+        self._mocks_in_reach: set[Address] = set()
         services = surroundings.suite.services.values()
         udp = any(transport_of(each) == "udp" for peer in services for each in peer.interfaces)
         self.entries = tuple(
@@ -80,13 +83,24 @@ class Redirector:
         else:
             work = partial(self._send, question, route, own, call.peer)
 
+        def take_over() -> None:
+            if self._closed:
+                own.close()
+                self._reply(question.id, None)
+            else:
+                self._spawn(work)
+
         def begin() -> None:
-            self._around.loop.call_soon_threadsafe(self._spawn, work)
+            self._around.loop.call_soon_threadsafe(take_over)
 
         return begin
 
     def close(self) -> None:
         async def close() -> None:
+            self._closed = True
+            if self._tasks:
+                # A service that runs on must have an answer to each call that we took over.
+                await asyncio.wait(self._tasks, timeout=2 * _CONNECT_PATIENCE)
             self._doorway.close()
             for task in self._tasks:
                 task.cancel()
@@ -101,7 +115,10 @@ class Redirector:
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, FaultboxError):
+            self._around.on_error(error)
+        elif error:
             message = f'the traffic of "{self._caller}" could not be proxied: {error}'
             self._around.on_error(InjectionError(message, "Check the limit on open files."))
 
@@ -140,6 +157,7 @@ class Redirector:
         transfer = Transfer(self._carrier.proc, question)
         try:
             payload, destination = transfer.data(_LARGEST_DATAGRAM), (peer.host, peer.port)
+            self._bring_mock_in_reach(route.interface, peer, call.thread)
             may_go = self._switchboard.pass_datagram(
                 route, own, payload, destination, self._new_socket
             )
@@ -159,6 +177,30 @@ class Redirector:
         finally:
             own.close()
             self._reply(question.id, answer)
+
+    def _bring_mock_in_reach(self, interface: Interface, peer: Address, thread: int) -> None:
+        callee = self._around.peers[interface.service]
+        if not callee.lives_in_faultbox or not callee.is_started or peer in self._mocks_in_reach:
+            return
+        from faultbox.targets.mock.target import MockTarget
+
+        assert isinstance(callee, MockTarget)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(peer.host, peer.host)
+        try:
+            callee.also_receive_at(interface, host, self._new_socket)
+        except OSError as error:
+            # In our own network, the mock itself holds the address.
+            found = sockets_of(self._carrier.proc, thread, "udp")
+            holders = (
+                each.inode for each in found if each.local == Address("udp", host, peer.port)
+            )
+            if not any(map(callee.owns, holders)):
+                raise InjectionError(
+                    f'the datagrams of "{self._caller}" to {peer} cannot reach the mock '
+                    f"{interface}: {error.strerror}",
+                    "Send them to 127.0.0.1, on a port that is free in the caller's network.",
+                ) from error
+        self._mocks_in_reach.add(peer)
 
     def _reply(self, question_id: int, answer: _Answer) -> None:
         if answer is None:

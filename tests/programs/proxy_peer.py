@@ -1,4 +1,4 @@
-"""proxy_peer.py PORT UDP_PORT: a line server that is also a client of others, as its lines say.
+"""proxy_peer.py PORT UDP_PORT [HOST]: a line server that also calls others, as its lines say.
 
 It echoes datagrams, and answers `count` with how many lines and datagrams came.
 """
@@ -11,6 +11,7 @@ import threading
 import time
 
 PORT = int(sys.argv[1])
+HOST = sys.argv[3] if len(sys.argv) > 3 else "127.0.0.1"
 kept = {}
 seen = []
 
@@ -53,8 +54,10 @@ def obey(word, *args):
             connection.sendall(f"bytes {args[1]}\n".encode())
             return f"{len(connection.makefile().readline()) - 1} {time.monotonic() - began}"
     if word == "datagram":
-        with socket.socket(type=socket.SOCK_DGRAM) as sender:
-            peer = ("127.0.0.1", int(args[0]))
+        host, _, port = args[0].rpartition(":")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.socket(family, socket.SOCK_DGRAM) as sender:
+            peer = (host.strip("[]") or "127.0.0.1", int(port))
             if args[1] == "connected":
                 sender.connect(peer)
                 sender.send(b"hi")
@@ -101,5 +104,6 @@ def echo_datagrams(listener):
 datagrams = socket.socket(type=socket.SOCK_DGRAM)
 datagrams.bind(("127.0.0.1", int(sys.argv[2])))
 threading.Thread(target=echo_datagrams, args=[datagrams], daemon=True).start()
-threading.Thread(target=Server6(("::1", PORT), Lines).serve_forever, daemon=True).start()
-Server(("127.0.0.1", PORT), Lines).serve_forever()
+if HOST == "127.0.0.1":
+    threading.Thread(target=Server6(("::1", PORT), Lines).serve_forever, daemon=True).start()
+Server((HOST, PORT), Lines).serve_forever()

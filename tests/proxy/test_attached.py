@@ -7,6 +7,7 @@ import pytest
 
 from faultbox.linux.shim_link import shim_path
 from tests.harness import FAULTBOX
+from tests.leaks.specs import detection
 from tests.proxy.peers import HELPERS, ask, running
 from tests.support import need_root, wait_until
 
@@ -69,3 +70,19 @@ def test_it():
             wait_until(lambda: ask(api, f"call {db}") == "hi", "a direct connection", timeout=2)
         finally:
             run.kill()
+
+
+@pytest.mark.parametrize(
+    ("contract", "state"),
+    [('determinism(allow=["clock", "rand"])', "patched"), ("", "unpatched")],
+)
+def test_a_proxied_service_has_the_vdso_that_the_bundle_says(project, stack, contract, state):
+    spec, _, _ = stack
+    body = """
+def test_it():
+    assert_eq(fault(db.main, drop(), run=lambda: ask(api, "call", at(db))), "ECONNRESET")
+"""
+    project.run_spec(spec + contract + body, "--bundle", "run.fb").expect(0)
+    seen = detection(project.folder / "run.fb")
+    assert seen["attached_vdso"] == {"db": state, "api": state} and "vdso" not in seen
+    assert [gap.partition(":")[0] for gap in seen["gaps"]] == ([] if contract else ["db", "api"])

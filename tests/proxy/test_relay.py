@@ -256,3 +256,26 @@ def test_recipes_are_listed(project):
     assert 'udp.metrics_slow(duration="1s")' in listed and "Delivers every datagram late" in listed
     assert "def _jitter" in project.faultbox("recipes", "show", "udp").expect(0).stdout
     assert 'Did you mean "udp"' in project.faultbox("recipes", "show", "upd").expect(1).stderr
+
+
+def test_a_number_that_only_holds_the_proxy_port_is_no_proxy_address(project):
+    body = """
+def test_it():
+    assert_eq(fault(db.main, drop(), run=lambda: ask(api, "call", at(db))), "hi")
+"""
+    caller = peer("api", 'seccomp=False, env={"LIMIT": db.main.proxy_port + "0"}')
+    run = project.run_spec(HELPERS + peer("db") + caller + body)
+    assert "is not proxied" in run.expect(3).test()["reason"]
+
+
+def test_a_udp_mock_answers_at_every_local_address(project):
+    body = f"""
+stats = mock_service("stats", interface("main", "udp", {free_port()}),
+    default=text_response(200, "ok"))
+{peer("api", "depends_on=[stats]")}
+def test_it():
+    for host in ("127.0.0.1", "[::1]", "[::ffff:127.0.0.1]", "0.0.0.0", "[::]"):
+        assert_eq(ask(api, "datagram", "%s:%d" % (host, stats.main.port), "connected", 5), "ok")
+    assert_eq(len(events(type="mock", body="hi")), 5)
+"""
+    project.run_spec(HELPERS + body).expect(0)

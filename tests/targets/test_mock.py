@@ -146,11 +146,11 @@ def test_a_container_reaches_a_mock(project):
     project.run_spec(caller_spec(source)).expect(0)
 
 
-def test_a_container_cannot_depend_on_a_udp_mock(project):
+def test_an_unfiltered_container_cannot_depend_on_a_udp_mock(project):
     run = project.run_spec(
         with_ports(f"""
 stats = mock_service("stats", interface("main", "udp", A))
-service("api", image = "{services_image()}", args = ["true"], depends_on = [stats])
+service("api", image = "{services_image()}", args = ["true"], depends_on = [stats], seccomp = False)
 def test_it(): pass
 """)
     )

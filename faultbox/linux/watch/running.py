@@ -27,9 +27,16 @@ class RunningWatch(Watch):
         self._tree = tree
         self._patch = patch
 
-    def begin_test(self) -> None:
+    def patch(self) -> bool:
+        """Whether it is now patched. Stopping its threads takes ptrace, so precede any tracer."""
         if self._patch and (problem := self._rewrite_all(patched=True)):
             self._feed.witness.missed(f"its vDSO could not be patched: {problem}")
+            return False
+        return self._patch
+
+    def begin_test(self) -> None:
+        # Again, for processes that have appeared since. The others are not stopped.
+        self.patch()
         super().begin_test()
 
     def close(self) -> None:

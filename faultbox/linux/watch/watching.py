@@ -24,6 +24,8 @@ class Watching:
         # Why the better method is not in use; empty when it is.
         self.no_ebpf = _override("FAULTBOX_WATCH", "seccomp")
         self.no_patch = _override("FAULTBOX_VDSO", "hide")
+        # For each attached service, whether its vDSO was patched in every test.
+        self.attached: dict[str, bool] = {}
         self._probe: Probe | None = None
         try:
             self._probe = None if self.no_ebpf else Probe(vdso.MARK)
@@ -60,7 +62,7 @@ class Watching:
         method = self.vdso_method if filtered else None
         return Watch(feed, method, lambda: proc.descendants(shim)) if feed else None
 
-    def running(self, tree: ProcessTree, witness: Witness) -> Watch | None:
+    def running(self, tree: ProcessTree, witness: Witness) -> RunningWatch | None:
         """Watches a process that we did not start; None if there is no way to."""
         if not self._probe:
             witness.missed("an attached service can be watched only with eBPF")

@@ -1,6 +1,7 @@
 """The udp steps: one datagram out, and perhaps one back."""
 
 import asyncio
+import errno
 import json
 import socket
 from functools import partial
@@ -24,6 +25,9 @@ async def _exchange(payload: bytes, wait_ms: int | None, endpoint: Endpoint) -> 
         with endpoint.new_socket(family, socket.SOCK_DGRAM) as sock:
             sock.setblocking(False)
             sock.connect((host, endpoint.port))
+            if sock.getsockname() == sock.getpeername():
+                # Nobody holds the port, so the kernel gave it to us, and we would answer ourselves.
+                raise OSError(errno.ECONNREFUSED, "connected to itself")
             if endpoint.proxy:
                 endpoint.proxy.send_datagram(sock, payload)
             else:

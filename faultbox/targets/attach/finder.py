@@ -12,6 +12,10 @@ from faultbox.model.errors import Code, LaunchError
 from faultbox.model.sources import Attached
 
 NEEDS_PTRACE = "Run Faultbox as root with CAP_SYS_PTRACE (in Docker: --cap-add SYS_PTRACE)."
+_NEEDS_DAC_OVERRIDE = (
+    "To look into another user's process, Faultbox also needs CAP_DAC_OVERRIDE (in Docker: "
+    "--cap-add DAC_OVERRIDE), and no security profile that forbids it."
+)
 _SHARE_PIDS = (
     "Share the target's PID namespace: --pid container:NAME or --pid host in Docker, "
     '`pid: "service:NAME"` in Compose, --target in kubectl debug.'
@@ -29,12 +33,18 @@ class NoMatchError(AttachError):
     """The process may yet start."""
 
 
+def how_to_inspect() -> str:
+    return _NEEDS_DAC_OVERRIDE if capabilities.has("CAP_SYS_PTRACE") else NEEDS_PTRACE
+
+
 class Finder:
     def __init__(self, proc: ProcFS, wanted: Attached, transport: Transport = "tcp") -> None:
         self._proc = proc
         self._wanted = wanted
         self._transport = transport
         self._was_refused = False
+        # Whether the port has a listener, and a process beside it hid its descriptors from us.
+        self._holder_is_hidden = False
         self._port_is_held = False
 
     def find(self) -> int:
@@ -99,8 +109,13 @@ class Finder:
             if (namespace := proc.namespace(pid, "net")) not in inodes:
                 found = listeners_of(proc, pid, self._transport)
                 inodes[namespace] = {s.inode for s in found if s.local.port == self._wanted.port}
-            held = inodes[namespace] and not inodes[namespace].isdisjoint(proc.socket_inodes(pid))
-            return bool(held) and self._names(pid)[0] not in _PORT_FORWARDERS
+            if not inodes[namespace] or self._names(pid)[0] in _PORT_FORWARDERS:
+                return False
+            try:
+                return not inodes[namespace].isdisjoint(proc.socket_inodes(pid))
+            except PermissionError:
+                self._holder_is_hidden = True
+                raise
 
         own = listeners_of(proc, "thread-self", self._transport)
         self._port_is_held = any(each.local.port == self._wanted.port for each in own)
@@ -108,8 +123,8 @@ class Finder:
 
     def _no_match(self, visible: list[int]) -> AttachError:
         proc, message = self._proc, f"no process matches {self._wanted}"
-        if self._was_refused and not capabilities.has("CAP_SYS_PTRACE"):
-            return AttachError(f"{message} among those that may be inspected", NEEDS_PTRACE)
+        if self._holder_is_hidden or (self._was_refused and not capabilities.has("CAP_SYS_PTRACE")):
+            return AttachError(f"{message} among those that may be inspected", how_to_inspect())
         if not proc.is_kernel_thread(2) and not self._those(visible, self._is_foreign):
             return AttachError(f"{message}: only this container's own are visible", _SHARE_PIDS)
         if self._port_is_held and self._wanted == Attached(port=self._wanted.port):

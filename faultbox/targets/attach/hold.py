@@ -13,7 +13,7 @@ from faultbox.linux.procfs import ProcFS
 from faultbox.model.errors import FaultboxError
 from faultbox.model.places import Places
 from faultbox.targets.attach.carrier import AttachedCarrier
-from faultbox.targets.attach.finder import NEEDS_PTRACE, AttachError
+from faultbox.targets.attach.finder import AttachError, how_to_inspect
 
 _CREDENTIALS = struct.Struct("=iII")
 
@@ -35,7 +35,7 @@ class Hold:
                 # A shim's filter covers all that it started, whichever process was named.
                 self.tree = held.enter_context(contextlib.closing(ProcessTree(proc, shim or pid)))
             except PermissionError:
-                raise AttachError(f'"{name}" may not be inspected', NEEDS_PTRACE) from None
+                raise AttachError(f'"{name}" may not be inspected', how_to_inspect()) from None
             except (FileNotFoundError, ProcessLookupError):
                 raise AttachError(f'"{name}" ended while Faultbox was attaching') from None
             self.carrier = AttachedCarrier(name, self.tree, self.process, on_error)

@@ -56,14 +56,17 @@ class AttachedTarget(Target):
         engine = RuleEngine(service.name, around.choices, hold.places, around.addresses, resolve)
         injector = Injector(engine, hold.carrier, SYSCALL_NAMES, around.events, around.on_error)
         self.injector = hold.carrier.decider = injector
-        injector.serve([], self._redirector(hold))
         mechanism = "seccomp" if hold.carrier.is_wrapped else "ptrace"
         self.emit("service_started", hold.places.fields | {"mechanism": mechanism})
-        if around.watching:
+        if watching := around.watching:
             folders = [each for each in (hold.places.cwd, "/tmp", *service.volumes) if each != "/"]
             territory = Territory(tuple(map(resolve, folders)), root)
             witness = around.witness_for(service, hold.places, territory)
-            self.watch = around.watching.running(hold.tree, witness)
+            self.watch = watch = watching.running(hold.tree, witness)
+            is_patched = watch is not None and watch.patch()
+            watching.attached[service.name] = watching.attached.get(service.name, True) & is_patched
+        # Last, since it may start the tracer, under which no vDSO can be patched.
+        injector.serve([], self._redirector(hold))
 
     def confirm_ready(self) -> None:
         pass

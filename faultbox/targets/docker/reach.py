@@ -1,5 +1,6 @@
 """How a container is reached, and how it reaches the other services."""
 
+import re
 from dataclasses import replace
 
 from faultbox.model.addresses import LOCAL_HOSTS, transport_of
@@ -47,10 +48,19 @@ class Reach:
         """The other services' interfaces that are found at the network's gateway."""
         return [each for peer in self._peers.values() for each in self._at_gateway(peer)]
 
+    @property
+    def on_loopback(self) -> list[str]:
+        """The mocks that take datagrams, which they do on the container's own loopback."""
+        return [
+            peer.name
+            for peer in self._peers.values()
+            if isinstance(peer.source, Mock) and "udp" in map(transport_of, peer.interfaces)
+        ]
+
     def _at_gateway(self, peer: Service) -> list[Interface]:
         if isinstance(peer.source, Mock):
-            # The proxy leads connections to a mock from any network, but not datagrams.
-            return [each for each in peer.interfaces if transport_of(each) == "tcp"]
+            # The proxy leads to a mock from any network.
+            return list(peer.interfaces)
         return _local_interfaces(peer) if self._host.shares_our_network else []
 
     @property
@@ -73,12 +83,13 @@ class Reach:
         return next((inside for inside, outside in self._ports.items() if outside == port), port)
 
     def check(self) -> None:
-        for peer in map(self._peers.__getitem__, self._service.depends_on):
-            if isinstance(peer.source, Mock) and self._at_gateway(peer) != list(peer.interfaces):
+        self._refuse_host_loopback()
+        for name in self.on_loopback:
+            if name in self._service.depends_on and not self._service.seccomp:
                 raise LaunchError(
                     f'the container "{self._service.name}" cannot reach the UDP interface of the '
-                    f'mock "{peer.name}"',
-                    "Run the caller as a program, or that dependency as a container.",
+                    f'mock "{name}"',
+                    "Remove its seccomp=False.",
                 )
         if self._host.shares_our_network:
             outer = [replace(each, port=each.outer_port) for each in self.published]
@@ -98,6 +109,22 @@ class Reach:
                     f'"{peer.name}" and the container "{service.name}" cannot reach each other, '
                     "because Faultbox runs in a container with a network of its own",
                     "Start Faultbox's container with --network host.",
+                )
+
+    def _refuse_host_loopback(self) -> None:
+        service = self._service
+        settings = "\n".join((*service.args, *service.env.values()))
+        own_ports = {*self._ports, *(each.port for each in service.interfaces)}
+        for each in (each for peer in self._peers.values() for each in _local_interfaces(peer)):
+            written = rf"(?<![\w.-]){re.escape(each.address)}(?!\d)"
+            if each.port not in own_ports and re.search(written, settings):
+                by_name = f'"{each.service}:{each.port}" if that service listens on 0.0.0.0'
+                raise LaunchError(
+                    f'the container "{service.name}" is given {each.address} for {each}, but '
+                    "inside a container that address is the container's own",
+                    f"Give it {each}.proxy_addr, or {by_name}."
+                    if each.proxy_port
+                    else f"Give it {by_name}.",
                 )
 
 

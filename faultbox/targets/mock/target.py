@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -12,6 +13,7 @@ from faultbox.model.errors import InjectionError, LaunchError
 from faultbox.model.mocks import Mock
 from faultbox.model.services import Interface, Service
 from faultbox.protocols.endpoint import Endpoint
+from faultbox.proxy.doorway import NewSocket
 from faultbox.targets import ports
 from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.mock.desk import Converse, Desk
@@ -42,6 +44,8 @@ class MockTarget(Target):
         self._sockets = contextlib.ExitStack()
         self._listeners: list[asyncio.Server] = []
         self._tasks: set[asyncio.Task[None]] = set()
+        self._desks: dict[Interface, Desk] = {}
+        self._inodes: set[int] = set()
         self._stopping = False
 
     def prepare(self) -> None:
@@ -58,7 +62,9 @@ class MockTarget(Target):
         self.emit("service_started", {}, after=self.service.depends_on)
         for interface in self.service.interfaces:
             desk = Desk(mock, interface, self.surroundings.events, self.post)
+            self._desks[interface] = desk
             sock = self._bind(interface)
+            self._inodes.add(os.fstat(sock.fileno()).st_ino)
             if interface.protocol == "udp":
                 self.surroundings.loop.call_soon_threadsafe(
                     self._spawn, serve_datagrams(desk, sock)
@@ -76,6 +82,20 @@ class MockTarget(Target):
 
     def endpoint(self, host: str, port: int) -> Endpoint:
         return super().endpoint(_HOST, port)
+
+    def also_receive_at(self, interface: Interface, host: str, new_socket: NewSocket) -> None:
+        """On the loop's thread: takes datagrams in a caller's own network. Raises OSError."""
+        if self._stopping:
+            return
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        sock = self._sockets.enter_context(new_socket(family, socket.SOCK_DGRAM))
+        sock.setblocking(False)
+        sock.bind((host, interface.port))
+        self._inodes.add(os.fstat(sock.fileno()).st_ino)
+        self._spawn(serve_datagrams(self._desks[interface], sock))
+
+    def owns(self, inode: int) -> bool:
+        return inode in self._inodes
 
     def _bind(self, interface: Interface) -> socket.socket:
         kind = socket.SOCK_DGRAM if interface.protocol == "udp" else socket.SOCK_STREAM
