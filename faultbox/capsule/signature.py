@@ -1,0 +1,75 @@
+"""A failure's signature: one line of its output, with a gap wherever two runs would differ."""
+
+import re
+
+LONGEST = 240
+GAP = "…"
+# Only this much of a line is read, which bounds the work of every pattern.
+LONGEST_READ = 2000
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()]\w")
+_CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+_FOLDER = r"[^\s/:'\"()\[\],;]+"
+_START = r"(?<![\w.:/…-])"
+_VARYING = re.compile(
+    "|".join(
+        [
+            # A runner's checkout, a temporary path, then the folders of any other local file.
+            rf"{_START}(?:/{_FOLDER})*/(?:work|_work|__w)/({_FOLDER})/\1(?![\w.-])",
+            rf"{_START}/(?:tmp|var/tmp|var/folders|private|dev/shm)(?:/{_FOLDER})+"
+            rf"(?=/{_FOLDER}\.\w)",
+            rf"{_START}/(?:tmp|var/tmp|var/folders|private|dev/shm)(?:/{_FOLDER})+",
+            rf"{_START}/(?:home|Users|root|opt|usr|github|__w|work|workspace)(?:/{_FOLDER})*(?=/)",
+            r"\b\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?",
+            r"\b\d\d?:\d\d:\d\d(?:[.,]\d+)?\b(?!:)",
+            # A duration, unless it is part of a name, as in test_wait[5s].
+            r"(?<![\w./\[-])(?:\d+[hm])*\d+(?:\.\d+)? ?(?:[nuµμm]?s|secs?|seconds?)\b",
+            r"\b0x[0-9a-fA-F]{6,}\b",
+            r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+            r"\b[0-9a-f]{12,64}\b(?<![0-9]{12})",
+            r"(?:\b\d{1,3}(?:\.\d{1,3}){3}|\[[0-9a-f]*:[0-9a-f:]+\]|\blocalhost):\d{1,5}\b",
+            r"(?:(?<=\bpid[ =])|(?<=\bgoroutine )|(?<=\bseed[ =])|(?<=^==))\d+",
+            r"(?<=') \(\d+\)(?= panicked)",
+        ]
+    )
+)
+
+
+def plain(text: str) -> str:
+    """One line without colour or padding. A compiler's quotes depend on the locale."""
+    text = _CONTROLS.sub("", _ESCAPES.sub("", text))
+    return " ".join(text.replace("‘", "'").replace("’", "'").split())
+
+
+def clean_line(text: str) -> str:
+    """The first line that says something, as a signature. Empty if there is none."""
+    for line in text.splitlines():
+        line = _VARYING.sub(GAP, plain(line[:LONGEST_READ]))
+        if any(character.isalnum() for character in line):
+            return line if len(line) <= LONGEST else line[: LONGEST - 1] + GAP
+    return ""
+
+
+def appears_in(signature: str, output: bytes) -> bool:
+    """Whether one line holds the signature's pieces in order, without cutting a word short."""
+    signature = plain(signature)
+    pieces = [re.escape(piece.strip()) for piece in signature.split(GAP) if piece.strip()]
+    if not pieces:
+        return False
+    if re.match(r"\w", signature):
+        pieces[0] = r"(?<!\w)" + pieces[0]
+    # Crabbox cuts a long signature, by bytes, without marking the cut.
+    if re.search(r"\w$", signature) and len(signature.encode()) < LONGEST:
+        pieces[-1] += r"(?!\w)"
+    patterns = [re.compile(piece) for piece in pieces]
+    lines = output.decode(errors="replace").splitlines()
+    return any(_in_order(patterns, plain(line)) for line in lines)
+
+
+def _in_order(patterns: list[re.Pattern[str]], line: str) -> bool:
+    position = 0
+    for pattern in patterns:
+        if not (found := pattern.search(line, position)):
+            return False
+        position = found.end()
+    return True
