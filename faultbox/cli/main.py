@@ -12,10 +12,14 @@ from faultbox.model.errors import FaultboxError, UsageError, did_you_mean
 # A name of several words, such as "capsule replay", puts the command in a group.
 COMMANDS = {
     "test": Command("faultbox.cli.test:test", "Run a spec's tests and write a bundle."),
+    "check": Command("faultbox.cli.check:check", "Find a spec's mistakes without running it."),
     "plan": Command("faultbox.cli.plan:plan", "List a spec's tests without running them."),
     "run": Command("faultbox.cli.run:run", "Run one program under faults, without a spec."),
     "inspect": Command("faultbox.cli.inspect:inspect", "Show or unpack what a bundle holds."),
     "replay": Command("faultbox.cli.replay:replay", "Run a bundle's tests again."),
+    "sweep": Command("faultbox.cli.sweep:sweep", "Try each fault that could land in a test."),
+    "shrink": Command("faultbox.cli.shrink:shrink", "Cut a failure down to the faults it needs."),
+    "merge": Command("faultbox.cli.merge:merge", "Make one bundle from those of the shards."),
     "diff": Command("faultbox.cli.diff:diff", "Compare two runs, and show how they differ."),
     "lock": Command("faultbox.cli.lock:lock", "Pin the images and programs of a spec."),
     "recipes list": Command("faultbox.cli.recipes:list_recipes", "List the built-in faults."),

@@ -27,6 +27,7 @@ from faultbox.run.callbacks import Callbacks
 from faultbox.run.detection import Leaks
 from faultbox.run.ending import Ending, diagnostic_of, errored
 from faultbox.run.live import LiveTest
+from faultbox.run.search.injection import arm_injected
 from faultbox.run.stack import Stack, last_words
 from faultbox.spec import Evaluation, Spec
 from faultbox.targets.base import Surroundings, Target
@@ -93,6 +94,7 @@ class Attempt:
                 Callbacks(evaluation, self._ending, test.timeout),
             )
             self._live.steps_taken = self._live.assertions = 0
+            arm_injected(self._live, self._spec.suite, self._surroundings.choices)
             with self._ending.within(test.timeout):
                 self._run_body(evaluation, test)
 

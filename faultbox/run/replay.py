@@ -108,9 +108,18 @@ class Replay:
         now = Lanes.of(read_events(result.events_path), mask)
         return Comparison(label, before.first_difference(now))
 
+    def went_wrong(self, name: str) -> bool:
+        """Whether the recorded test failed, or came to no verdict by itself."""
+        recorded = self.recorded[name]
+        undecided = recorded.outcome is Outcome.INCONCLUSIVE
+        return recorded.outcome.is_failure or (undecided and recorded.reason != INTERRUPTED.reason)
+
+    def reproduces(self, result: TestResult) -> bool:
+        recorded = self.recorded[result.name]
+        return result.verdict.outcome is recorded.outcome and self._same_cause(recorded, result)
+
     def _label(self, recorded: RecordedTest, result: TestResult) -> ReplayLabel | None:
-        verdict = result.verdict
-        same = verdict.outcome is recorded.outcome and self._same_cause(recorded, result)
+        verdict, same = result.verdict, self.reproduces(result)
         if verdict.failure_type == "service_start" and not same:
             return ReplayLabel.ENVIRONMENT
         if not recorded.outcome.is_failure or verdict.reason == INTERRUPTED.reason:

@@ -21,6 +21,7 @@ from faultbox.run.attempt import Attempt
 from faultbox.run.detection import Detection, Leaks
 from faultbox.run.ending import Interrupts
 from faultbox.run.loop import background_loop
+from faultbox.run.search.injection import filter_needs
 from faultbox.spec import Spec
 from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.resources import Resources
@@ -90,16 +91,26 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """What is left behind if the process is killed."""
+        return self.scratch, self._data
+
     def run(self, job: Job) -> TestResult:
         """Raises LeafSplit when the test meets a choice that the job has no pick for."""
+        for need in filter_needs(self.spec.suite, job.choices):
+            self._widen(need)
         while True:
             try:
                 return self._attempt(job)
             except coverage.FilterTooNarrow as narrow:
                 _log.debug("starting %s again: %s", job.test.name, narrow)
-                self._filters[narrow.service] |= coverage.with_near_misses(narrow.syscalls)
-                if coverage.PROXYING in narrow.syscalls:
-                    self._start_proxying()
+                self._widen(narrow)
+
+    def _widen(self, narrow: coverage.FilterTooNarrow) -> None:
+        self._filters[narrow.service] |= coverage.with_near_misses(narrow.syscalls)
+        if coverage.PROXYING in narrow.syscalls and not self._switchboard:
+            self._start_proxying()
 
     def _start_proxying(self) -> None:
         self._switchboard = Switchboard()

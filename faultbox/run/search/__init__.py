@@ -1,0 +1,1 @@
+"""Searches that read and write the record of choices: sweep and shrink."""

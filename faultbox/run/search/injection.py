@@ -1,0 +1,165 @@
+"""Rules that a record of choices arms beside the test's own. Their text form is JSON."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+import msgspec
+
+from faultbox.faults import coverage
+from faultbox.faults.choices import INJECT, ChoiceRecord
+from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
+from faultbox.model.errors import BundleError, SpecError
+from faultbox.model.live import Live
+from faultbox.model.protocol_rules import Drop, DropReply, Error, ProtocolFault, ProtocolRule
+from faultbox.model.results import Choices
+from faultbox.model.rules import Action, Deny, Record, Short, SyscallRule
+from faultbox.model.services import Interface, Service
+from faultbox.model.suite import Suite
+from faultbox.protocols import codec
+
+# Tells these rules from the test's own, in reports and events.
+LABEL = "added by sweep"
+TRACE, SHORT = "trace", "short"
+
+
+class _Injection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    @property
+    def choices(self) -> Choices:
+        """The record that arms it."""
+        return {INJECT + msgspec.json.encode(self).decode(): []}
+
+
+class CallInjection(_Injection, frozen=True, tag="syscall"):
+    service: str
+    syscall: str
+    # An errno, SHORT or TRACE.
+    action: str = TRACE
+    path: str | None = None
+    # A service and its interface.
+    to: tuple[str, str] | None = None
+    # Zero never fires, and only counts the calls.
+    nth: int = 0
+
+    @property
+    def site(self) -> str:
+        return f"{self.service} {self.syscall} {'.'.join(self.to) if self.to else self.path}"
+
+    def rule(self, suite: Suite) -> SyscallRule:
+        _service(suite, self.service)
+        special: dict[str, Action] = {TRACE: Record(), SHORT: Short(1)}
+        unbound = replace(
+            unbound_rule(special.get(self.action) or Deny(self.action)),
+            path=self.path,
+            to=_interface(suite, *self.to) if self.to else None,
+            nth=self.nth or None,
+            probability=float(bool(self.nth) or self.action == TRACE),
+            label="" if self.action == TRACE else LABEL,
+        )
+        return syscall_rule(self.syscall, unbound, {})
+
+    def starlark(self) -> str:
+        words = ["1" if self.action == SHORT else _quoted(self.action)]
+        words += [f"path = {_quoted(self.path)}"] if self.path else []
+        words += [f"to = {_reference(*self.to)}"] if self.to else []
+        action = (
+            f"{SHORT if self.action == SHORT else 'deny'}({', '.join(words)}, nth = {self.nth})"
+        )
+        return f"fault_start({_variable(self.service)}, {self.syscall} = {action})"
+
+
+class RequestInjection(_Injection, frozen=True, tag="request"):
+    caller: str
+    to: tuple[str, str]
+    action: Literal["drop", "drop_reply", "error"] = "drop"
+    matchers: tuple[tuple[str, str], ...] = ()
+    # Zero never fires, and only makes each request an event.
+    nth: int = 0
+
+    @property
+    def site(self) -> str:
+        globs = (glob for _, glob in self.matchers)
+        return " ".join([self.caller, "->", ".".join(self.to), *globs])
+
+    def fault(self, suite: Suite) -> ProtocolFault:
+        actions: dict[str, Drop | DropReply | Error] = {
+            action.kind: action for action in (Drop(), DropReply(), Error())
+        }
+        chance, nth = float(bool(self.nth)), self.nth or None
+        rule = ProtocolRule(actions[self.action], self.matchers, chance, nth, label=LABEL)
+        interface = _interface(suite, *self.to)
+        codec(interface.protocol).check(rule)
+        return ProtocolFault(interface, (rule,), _service(suite, self.caller).name)
+
+    def starlark(self) -> str:
+        words = [
+            *(f"{name} = {_quoted(glob)}" for name, glob in self.matchers),
+            f"nth = {self.nth}",
+        ]
+        rule = f"{self.action}({', '.join(words)})"
+        return f"fault_start({_reference(*self.to)}, {rule}, source = {_variable(self.caller)})"
+
+
+Injection = CallInjection | RequestInjection
+
+
+def filter_needs(suite: Suite, choices: Choices) -> Iterator[coverage.FilterTooNarrow]:
+    """What the filters must hold before the services start."""
+    for each in _injections(ChoiceRecord(0, choices)):
+        if isinstance(each, CallInjection):
+            name, calls = each.service, frozenset(resolve(each.syscall))
+        else:
+            name, calls = each.caller, frozenset([coverage.PROXYING])
+        yield coverage.FilterTooNarrow(_service(suite, name).name, calls)
+
+
+def arm_injected(live: Live, suite: Suite, record: ChoiceRecord) -> None:
+    for each in _injections(record):
+        if isinstance(each, CallInjection):
+            live.arm(each.service, [each.rule(suite)])
+        else:
+            live.arm_proxy(each.fault(suite))
+
+
+def _injections(record: ChoiceRecord) -> Iterator[Injection]:
+    for text in record.injected:
+        try:
+            yield msgspec.json.decode(text, type=Injection)
+        except msgspec.DecodeError as error:
+            raise BundleError(
+                f"the recorded fault {text} cannot be read: {error}",
+                "Use the version of Faultbox that wrote the bundle.",
+            ) from None
+
+
+def _service(suite: Suite, name: str) -> Service:
+    if name not in suite.services:
+        raise _gone(f'service "{name}"')
+    return suite.services[name]
+
+
+def _interface(suite: Suite, service: str, name: str) -> Interface:
+    for interface in _service(suite, service).interfaces:
+        if interface.name == name:
+            return interface
+    raise _gone(f"interface {service}.{name}")
+
+
+def _gone(what: str) -> SpecError:
+    return SpecError(f"the spec has no {what}, which a recorded fault names", "Sweep it again.")
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _variable(service: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", service)
+
+
+def _reference(service: str, interface: str) -> str:
+    if interface.isidentifier():
+        return f"{_variable(service)}.{interface}"
+    return f"getattr({_variable(service)}, {_quoted(interface)})"
