@@ -15,6 +15,7 @@ from faultbox.model.live import Live
 from faultbox.model.services import Service
 from faultbox.model.suite import TestCase
 from faultbox.spec import unsupported
+from faultbox.spec.judging import Judging
 from faultbox.spec.sources import Sources
 from faultbox.spec.values import Function, Ref, Refs
 
@@ -43,10 +44,10 @@ class Context:
     def is_rehearsal(self) -> bool:
         return bool(self.driver and self.driver.is_rehearsal)
 
-    def state(self, kind: type[T]) -> T:
+    def state(self, kind: type[T], make: Callable[[], T] | None = None) -> T:
         """This evaluation's one `kind`, in which a topic keeps what it must remember."""
         if kind not in self._states:
-            self._states[kind] = kind()
+            self._states.setdefault(kind, (make or kind)())  # Branches may race to make it.
         found: T = self._states[kind]
         return found
 
@@ -92,6 +93,7 @@ class Call:
     context: Context
     # Whether a branch of parallel() made it, in a module of its own.
     in_branch: bool = False
+    judging: Judging = field(default_factory=Judging)
 
     @cached_property
     def location(self) -> Location | None:

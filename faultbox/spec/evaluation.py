@@ -16,7 +16,10 @@ from faultbox.spec.host import Host
 from faultbox.spec.interpreter import Interpreter
 from faultbox.spec.journal import Entry
 from faultbox.spec.sources import Sources
+from faultbox.spec.topics.watch import watch_of
 from faultbox.spec.waiting import EndedOutsideError, Waiter
+
+_RUN_BODY = "_run_body(_argument)"
 
 
 class Evaluation:
@@ -24,7 +27,8 @@ class Evaluation:
         self._live = live
         self._suite = suite
         self._context = context = Context(sources, quiet=True, driver=live)
-        self._waiter = Waiter(live.ended)
+        self._watch = watch_of(context)
+        self._waiter = Waiter(live.ended, self._watch)
         host = Host(context, self._waiter, partial(_run_branch, context))
         self._interpreter = Interpreter(host, self._waiter.ending)
 
@@ -32,9 +36,11 @@ class Evaluation:
         """Runs a function of the spec on this thread; the first call runs the top level before it.
 
         Raises TestEnded when that decides the verdict, and Live's own exceptions unchanged.
+        A test's body returns only once its properties allow the test to pass.
         Windows that are open then are left to the caller.
         """
-        self._run_or_abandon("_run(_argument)", callback)
+        is_body = any(test.body == callback for test in self._suite.tests)
+        self._run_or_abandon(_RUN_BODY if is_body else "_run(_argument)", callback)
 
     def check_assumptions(self, test: TestCase) -> None:
         """After the body. Raises TestEnded if one of them prunes this leaf."""
@@ -66,6 +72,8 @@ class Evaluation:
         except BaseException as error:
             self._waiter.abandon(error)
             raise
+        finally:
+            self._watch.in_body = False
 
     def _run(self, program: str, argument: Callback | str | None) -> None:
         try:
@@ -73,11 +81,15 @@ class Evaluation:
                 self._interpreter.run_top_level()
                 self._check_same_suite()
                 self._context.live, self._context.quiet = self._live, self._live.is_rehearsal
+            if program == _RUN_BODY:
+                self._watch.begin_body()
             self._interpreter.run(
                 program, argument.number if isinstance(argument, Callback) else argument
             )
         except EndedOutsideError as end:
             verdict = self._live.ended.result()
+            if verdict.failure_type == "timeout" and (still_open := self._watch.still_open()):
+                verdict = replace(verdict, reason=f"{verdict.reason}: {'; '.join(still_open)}")
             raise TestEnded(replace(verdict, location=verdict.location or end.location)) from None
         except SpecError as error:
             reason = ". ".join(filter(None, (error.message, error.suggestion)))

@@ -9,6 +9,8 @@ from faultbox.spec import topics, values
 from faultbox.spec.branching import Branch, BranchDone, run_branches
 from faultbox.spec.calls import Call, Context
 from faultbox.spec.journal import Entry, Journal
+from faultbox.spec.judging import Judging
+from faultbox.spec.topics.properties import PREDICATE_NAMES
 from faultbox.spec.waiting import Posted, Wait, Waiter
 
 # Runs one branch in a module of its own: given its programs and its journal so far.
@@ -24,7 +26,9 @@ class Host:
         branch: Branch | None = None,
     ) -> None:
         self.context = context
-        self.journal = Journal(keeps=waiter is not None and "parallel" in context.sources.names)
+        may_replay = not context.sources.names.isdisjoint({"parallel", *PREDICATE_NAMES})
+        self.journal = Journal(keeps=waiter is not None and may_replay)
+        self.judging = Judging()
         # In a branch's module: how long the journal was when the branch began.
         self.branch_start: int | None = None
         self._waiter = waiter
@@ -45,8 +49,9 @@ class Host:
             given = values.decode(args, self.context.refs), values.decode(kwargs, self.context.refs)
         except RecursionError:
             raise SpecError(f"{name}(): an argument is nested too deeply") from None
+        call = Call(name, *given, stack, self.context, self._branch is not None, self.judging)
         try:
-            result = self._run(Call(name, *given, stack, self.context, self._branch is not None))
+            result = self._run(call)
         except TestEnded as end:
             # A rehearsal's answers are made up, so it goes on past what they fail.
             if not (self.context.is_rehearsal and end.verdict.outcome.counts_as is Outcome.FAILED):
@@ -60,6 +65,7 @@ class Host:
     def _run(self, call: Call) -> object:
         if call.name == "_new_callback":
             return next(self.context.callback_numbers)
+        self.judging.permit(call.name, call.args)
         if self._waiter is None:
             return topics.BUILTINS[call.name](call)
         if call.name == "_resume":

@@ -28,6 +28,10 @@ def _internal(program: str) -> starlark.AstModule:
     return starlark.parse(messages.PRELUDE_NAME, program, DIALECT)
 
 
+class _TrippedError(Exception):
+    """A predicate used an event that is missing; judging.py says what follows."""
+
+
 class Interpreter:
     def __init__(self, host: Host, reason_to_stop: Callable[[], Exception | None]) -> None:
         self._host = host
@@ -35,10 +39,14 @@ class Interpreter:
         self._reason_to_stop = reason_to_stop
         # Starlark keeps only the text of an exception, so the object waits here.
         self._raised: BaseException | None = None
-        self._module = starlark.Module()
+        self._module = self._new_module()
+
+    def _new_module(self) -> starlark.Module:
+        module = starlark.Module()
         # The collector cannot see through a Module: a strong reference would never be freed.
         weak_self = weakref.proxy(self)
-        self._module.add_callable("_host", lambda *request: weak_self._dispatch(*request))
+        module.add_callable("_host", lambda *request: weak_self._dispatch(*request))
+        return module
 
     def run_top_level(self) -> None:
         self._evaluate(_internal(topics.prelude()))
@@ -50,8 +58,17 @@ class Interpreter:
     def run(self, program: str, argument: object = None) -> None:
         """One of the prelude's entry points, which finds the argument in `_argument`."""
         self._host.journal.programs.append((program, argument))
-        self._module["_argument"] = argument
-        self._evaluate(_internal(program))
+        programs = [(program, argument)]
+        while True:
+            try:
+                for each, its_argument in programs:
+                    self._module["_argument"] = its_argument
+                    self._evaluate(_internal(each))
+                return
+            except _TrippedError:
+                programs = self._host.journal.rewind("_next_check")
+            self._module = self._new_module()
+            self.run_top_level()
 
     def _dispatch(self, *request: Any) -> list[Any]:
         try:
@@ -78,6 +95,7 @@ class Interpreter:
 
     def _exception_for(self, report: str) -> BaseException:
         error, self._raised = self._raised, None
+        from_starlark = error is None
         if error is None:
             # Ctrl-C can strike on the way into `_dispatch`, before its `try`.
             if messages.headline(report).startswith("KeyboardInterrupt"):
@@ -85,4 +103,8 @@ class Interpreter:
             error = messages.runtime_error(report, topics.public_names())
         if isinstance(error, SpecError | EndedOutsideError) and error.location is None:
             error.location = self._sources.locate(report)
-        return error
+        judging = self._host.judging
+        if judging.tripped(error):
+            judging.end()
+            return _TrippedError()
+        return judging.blame(error, from_starlark)

@@ -14,7 +14,7 @@ class Entry(NamedTuple):
 
 class Journal:
     def __init__(self, keeps: bool) -> None:
-        """Only a spec that calls parallel() `keeps` one."""
+        """Only a spec that has parallel() or a predicate `keeps` one."""
         self.entries: list[Entry] = []
         # The small programs that were run in the module, each with its argument.
         self.programs: list[tuple[str, object]] = []
@@ -27,6 +27,13 @@ class Journal:
 
     def replay_next(self, entries: Iterable[Entry]) -> None:
         self._to_replay.extend(entries)
+
+    def rewind(self, builtin: str) -> list[tuple[str, object]]:
+        """Sets up a replay of all before the builtin's last call, and returns the programs."""
+        while self.entries.pop().request[0] != builtin:
+            pass
+        self._to_replay, self.entries = deque(self.entries), []
+        return self.programs
 
     def replayed(self, request: tuple[str, list[Any], list[Any]]) -> list[Any] | None:
         """The recorded reply, while there are any left."""

@@ -10,7 +10,6 @@ Kind = Literal["name", "keyword", "attribute", "library"]
 _PROTOCOL_FAULTS = "Use a protocol rule such as drop(), delay(delay=) or throttle()."
 _PROGRAMS = "Give the service a program to start: service(name, binary, ...)."
 _PLAIN_TESTS = "Write a `def test_...()` that calls fault(..., run=)."
-_EVENTS = "Use events(), assert_eventually(), assert_never() or assert_before()."
 _OBSERVE = 'Write observe.stdout(decoder=decoder("json")).'
 
 # Kind, globs and what to do instead. A keyword is written builtin.keyword.
@@ -24,10 +23,6 @@ _TABLE: tuple[tuple[Kind, str, str], ...] = (
     ("keyword", "service.clock service.rand", ""),
     ("name", "test scenario fault_assumption fault_scenario fault_matrix", _PLAIN_TESTS),
     ("name", "expect_success expect_error_within expect_hang", _PLAIN_TESTS),
-    ("name", "eventually always monitor await_event await_stable match", _EVENTS),
-    ("attribute", "happens_before happens_after concurrent_with same_service_as", _EVENTS),
-    ("attribute", "preceded_by preceded_by_within followed_by followed_by_within", _EVENTS),
-    ("attribute", "duration_since", _EVENTS),
     ("name", "client watch watch_start watch_stop tls_cert jwt_*", ""),
     ("keyword", "interface.tls interface.spec", ""),
     ("name", "stdout stderr json_decoder logfmt_decoder regex_decoder", _OBSERVE),

@@ -9,12 +9,16 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Location
 from faultbox.model.live import SIGNAL_LATENCY
 from faultbox.model.results import Verdict
+
+# The prelude's function that does a patrol's work.
+_JUDGE = Callback(0)
+_PATROL_SECONDS = 0.02
 
 
 class EndedOutsideError(Exception):
@@ -39,8 +43,19 @@ class Posted:
     result: Future[Any] = field(default_factory=Future)
 
 
+class Patrol(Protocol):
+    """What must be looked after during every wait, and once more before the spec goes on."""
+
+    @property
+    def is_active(self) -> bool: ...
+
+    def has_work(self, wait_is_over: bool) -> bool: ...
+
+
 class Waiter:
-    def __init__(self, ended: Future[Verdict]) -> None:
+    def __init__(self, ended: Future[Verdict], patrol: Patrol | None = None) -> None:
+        self._patrol = patrol
+        self._caught_up: Wait | None = None
         self.ended = ended
         self._wake = wake = threading.Event()
         self._notify: Callable[[Future[Any]], None] = lambda _: wake.set()
@@ -112,18 +127,25 @@ class Waiter:
             self._wake.clear()
             if ending := self.ending():
                 raise ending
+            patrol = self._patrol if self._patrol and self._patrol.is_active else None
+            is_over = wait.future is not None and wait.future.done()
+            if patrol and wait.future and wait is not self._caught_up:
+                self._caught_up = wait if is_over else None
+                if patrol.has_work(is_over):
+                    self._running.append(Posted(_JUDGE, ()))
+                    return self._running[-1]
             if wait.future is None:
                 self._left_to_drain -= 1
                 if self._left_to_drain < 0 or not self._posted:
                     return self._waits.pop().then(None)
-            elif wait.future.done():
+            elif is_over:
                 return self._waits.pop().then(wait.future.result())
             if posted := self._take_posted():
                 if posted.result.set_running_or_notify_cancel():
                     self._running.append(posted)
                     return posted
             elif wait.future is not None:
-                self._wake.wait(SIGNAL_LATENCY)
+                self._wake.wait(_PATROL_SECONDS if patrol else SIGNAL_LATENCY)
 
     def _take_posted(self) -> Posted | None:
         with self._lock:

@@ -158,7 +158,7 @@ def test_vacuous_never(run, live, conditions, vacuous):
         ('assert_before(first={"pid": 7})', "needs then="),
         ("assert_true(db.ping)", "always true"),
         ('assert_true(True, mesage="x")', 'Did you mean "message"?'),
-        ("events()[0].happens_before(1)", "not supported"),
+        ("events()[0].happens_before(1)", "needs an event"),
     ],
 )
 def test_mistakes_never_pass(run, text, words):

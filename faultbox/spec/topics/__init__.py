@@ -13,15 +13,19 @@ from pathlib import Path
 from faultbox.spec.calls import Builtin
 from faultbox.spec.topics import (
     assertions,
+    awaiting,
     choices,
     concurrency,
     data_files,
     determinism,
     events,
     language,
+    matchers,
     mocks,
     observers,
+    properties,
     protocol_faults,
+    queries,
     readiness,
     service_sources,
     services,
@@ -31,6 +35,10 @@ from faultbox.spec.topics import (
 )
 
 _TOPICS = (
+    matchers,
+    queries,
+    properties,
+    awaiting,
     language,
     data_files,
     determinism,

@@ -33,7 +33,7 @@ _FIELDS_BY_TYPE = {
     "stdout": "line data",
     "stderr": "line data",
 }
-_DECISION = re.compile(r"allow|\w+\(.+\)")
+_DECISION = re.compile(r"allow|hold|\w+\(.+\)")
 
 
 class EventFilter:
@@ -41,7 +41,7 @@ class EventFilter:
         self, given: Mapping[str, object], services: Mapping[str, Service], live: Live
     ) -> None:
         self._live = live
-        self._globs = {name: _as_text(name, value) for name, value in given.items()}
+        self._globs = {name: glob_text(name, value) for name, value in given.items()}
         # Only * and ? are special, so that "socket:[12]" means itself.
         self._patterns = {
             name: re.compile(fnmatch.translate(glob.replace("[", "[[]")))
@@ -152,7 +152,7 @@ def _require(name: str, valid: Iterable[str], what: str) -> None:
         raise SpecError(f'"{name}" is not {what}', did_you_mean(name, valid))
 
 
-def _as_text(name: object, value: object) -> str:
+def glob_text(name: object, value: object) -> str:
     if not isinstance(name, str):
         raise SpecError(f"the name of an event's field must be a string, not {name!r}")
     if isinstance(value, bool):

@@ -12,16 +12,15 @@ from faultbox.model.errors import Code, SpecError
 from faultbox.model.events import Event
 from faultbox.model.quantities import parse_seconds
 from faultbox.model.results import Assertion, Diagnostic
-from faultbox.spec import unsupported
 from faultbox.spec.calls import Builtin, Call, CallArguments
 from faultbox.spec.topics.assertions import fail_test
 from faultbox.spec.topics.event_filter import EventFilter
-from faultbox.spec.values import REF_FIELD, Ref, Struct, json_or
+from faultbox.spec.topics.event_values import BATCH, pack
+from faultbox.spec.topics.history import POLL_SECONDS
+from faultbox.spec.values import Ref
 from faultbox.spec.waiting import Wait
 
 EVENTUALLY_SECONDS = 2.0
-_POLL_SECONDS = 0.02
-_BATCH = 500
 
 
 class _Scan:
@@ -39,20 +38,20 @@ class _Scan:
                 f"{call.name}() does not say which events it means",
                 'Give field globs, such as syscall="write", or where=.',
             )
-        self._absent = call.context.state(_AbsentFields).of(call)
+        self._context = call.context
         self._deadline = time.monotonic() + patience
         self._sleep_left = patience
         self._last_seq = 0
         self._matching = self._read()
 
-    def next_batch(self) -> list[Struct]:
-        return [self._struct(event) for event in islice(self._matching, _BATCH)]
+    def next_batch(self) -> list[Any]:
+        return pack(self._context, islice(self._matching, BATCH))
 
     def wait_for_more(self) -> Wait | bool:
         """Gives False once the time is up."""
         if self._sleep_left <= 0:
             return False
-        pause = min(_POLL_SECONDS, self._sleep_left)
+        pause = min(POLL_SECONDS, self._sleep_left)
         self._sleep_left = min(self._sleep_left, self._deadline - time.monotonic()) - pause
         self._matching = self._read()
         return Wait(self._live.sleep(pause), lambda _: True)
@@ -65,34 +64,6 @@ class _Scan:
             self._last_seq = event.seq
             if self.filter.matches(event):
                 yield event
-
-    def _struct(self, event: Event) -> Struct:
-        fields = event.fields
-        own = {
-            "seq": event.seq,
-            "type": event.type,
-            "event_type": event.event_type,
-            "service": event.service,
-            "timestamp": event.timestamp,
-            "fields": fields,
-            "data": json_or(fields["data"], fields) if "data" in fields else fields,
-        }
-        attributes = self._absent | fields | own
-        attributes.pop(REF_FIELD, None)
-        return Struct(attributes)
-
-
-class _AbsentFields:
-    """A struct has no fallback, so events get "" for every attribute that the spec names."""
-
-    def __init__(self) -> None:
-        self._blanks: dict[str, Any] | None = None
-
-    def of(self, call: Call) -> dict[str, Any]:
-        if self._blanks is None:
-            names = sorted(call.context.sources.attributes)
-            self._blanks = {name: "" for name in names if not unsupported.find("attribute", name)}
-        return self._blanks
 
 
 def _open(call: Call, given: dict[str, Any], patience: float = 0) -> Ref:

@@ -1,8 +1,39 @@
+# Each event's methods are made once, so that an event equals itself.
+_event_methods = {}
+
+def _unpack(batch):
+    blanks, methods, rows = batch
+    found = []
+    for row in rows:
+        seq, fields = row[0], row[5]
+        attributes = blanks | fields
+        attributes.update(seq = seq, type = row[1], event_type = row[2], service = row[3])
+        attributes.update(timestamp = row[4], fields = fields, data = row[-1])
+        if methods:
+            if seq not in _event_methods:
+                _event_methods[seq] = {name: _query(name, {"seq": seq}) for name in methods}
+            attributes.update(_event_methods[seq])
+        found.append(struct(**attributes))
+    return found
+
+def _by_number(value):
+    return {"seq": value.seq} if hasattr(value, "event_type") else value
+
+def _query(*bound):
+    def query(*args, **kwargs):
+        given = {name: _by_number(value) for name, value in kwargs.items()}
+        kind, answer = _call("_query", list(bound) + [_by_number(each) for each in args], given)
+        if kind == "plain":
+            return answer
+        return _unpack(answer)[0] if kind == "one" else _unpack(answer)
+
+    return query
+
 def _scan(scan, conditions, only_first = False):
     where = conditions.get("where")
     found = []
     for _ in _FOREVER:
-        batch = _call("_next_events", [scan])
+        batch = _unpack(_call("_next_events", [scan]))
         if not batch:
             break
         for event in batch:

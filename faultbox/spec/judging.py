@@ -1,0 +1,79 @@
+"""The time during which a module runs a predicate or a monitor, which may only look.
+
+Starlark cannot catch an error, so a predicate that trips over a missing event takes the test's body
+down with it. The interpreter then rebuilds the module from the journal, without that run.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from faultbox.model.errors import SpecError
+from faultbox.model.results import Outcome, TestEnded, Verdict
+
+_ONLY_LOOK = frozenset(
+    [
+        "print",
+        "duration",
+        "getenv",
+        "fail",
+        "assert_true",
+        "assert_eq",
+        "events",
+        "_next_events",
+        "_finish_events",
+        "_match",
+        "_query",
+        "_checked",
+        "_awaited",
+    ]
+)
+_MISSING_SIGNS = ("`NoneType` has no attribute", "on type `NoneType`")
+
+
+class MissingEventError(SpecError):
+    """None was used as an event."""
+
+
+@dataclass
+class Reading:
+    """One run of a predicate over the first `horizon` events."""
+
+    horizon: int
+    # The numbers of the events that its queries match, in lists that grow with the trace.
+    depends_on: list[list[int]] = field(default_factory=list)
+    found_nothing: bool = False
+
+
+@dataclass
+class Judging:
+    # How messages name what is running; empty while the spec's ordinary code runs.
+    subject: str = ""
+    reading: Reading | None = None
+
+    def end(self) -> None:
+        self.subject, self.reading = "", None
+
+    def permit(self, builtin: str, args: list[object]) -> None:
+        if self.subject and builtin not in _ONLY_LOOK:
+            name = args[1] if builtin == "_step" else builtin.lstrip("_")
+            raise SpecError(
+                f"{self.subject} may not call {name}()",
+                "Predicates and monitors only look: take steps and arm faults in the test's body.",
+            )
+
+    def tripped(self, error: BaseException) -> bool:
+        if not (self.reading and self.reading.found_nothing and isinstance(error, SpecError)):
+            return False
+        return isinstance(error, MissingEventError) or any(
+            sign in error.message for sign in _MISSING_SIGNS
+        )
+
+    def blame(self, error: BaseException, from_starlark: bool) -> BaseException:
+        """The error as the test reports it. Whatever was running is over."""
+        subject = self.subject
+        self.end()
+        if subject and isinstance(error, TestEnded):
+            return TestEnded(replace(error.verdict, reason=f"{subject}: {error.verdict.reason}"))
+        if subject and from_starlark and isinstance(error, SpecError):
+            reason = f"{subject} raised an error: {error.message}"
+            return TestEnded(Verdict(Outcome.FAILED, reason, "assertion", error.location))
+        return error
