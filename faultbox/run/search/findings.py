@@ -63,7 +63,9 @@ def _kind(result: TestResult, baseline: TestResult) -> Kind:
         return Kind.HANG
     if verdict.outcome is Outcome.ERRORED:
         return Kind.ERROR
-    is_plain = verdict.assertion and verdict.assertion.func in _PLAIN_ASSERTIONS
+    failed = verdict.assertion
+    # Inside a monitor, an assertion's reason begins with the monitor's name.
+    is_plain = failed and failed.func in _PLAIN_ASSERTIONS and failed.message == verdict.reason
     if is_plain or verdict.outcome is Outcome.EXPECTATION_VIOLATED:
         return Kind.ASSERTION
     return Kind.PROPERTY
