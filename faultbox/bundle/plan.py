@@ -5,13 +5,16 @@ from typing import Any
 
 from faultbox.model.leaves import Leaf
 from faultbox.model.services import Service
-from faultbox.model.suite import Suite
+from faultbox.model.suite import Suite, TestCase
 
 PLAN_VERSION = 1
 
 
 def plan_document(suite: Suite) -> dict[str, Any]:
-    tests = [{"name": test.name, "leaves": _leaves(suite, test.name)} for test in suite.tests]
+    tests = [
+        {"name": test.name, **_cell(test), "leaves": _leaves(suite, test.name)}
+        for test in suite.tests
+    ]
     return {
         "schema_version": PLAN_VERSION,
         "spec": suite.path.name,
@@ -29,6 +32,15 @@ def plan_document(suite: Suite) -> dict[str, Any]:
 
 def plan_json(suite: Suite) -> bytes:
     return json.dumps(plan_document(suite), indent=2).encode() + b"\n"
+
+
+def matrix_cells(suite: Suite) -> dict[str, dict[str, dict[str, str]]]:
+    """What each test's row says of its place in a fault matrix, by the test's name."""
+    return {test.name: _cell(test) for test in suite.tests}
+
+
+def _cell(test: TestCase) -> dict[str, dict[str, str]]:
+    return {"cell": {"scenario": test.cell[0], "fault": test.cell[1]}} if test.cell else {}
 
 
 def _leaves(suite: Suite, test: str) -> list[dict[str, Any]]:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 
 from faultbox.model.errors import Code
 from faultbox.model.results import Diagnostic, FaultReport, Outcome, RunResult, TestResult
+from faultbox.report.matrix import show_grids
 from faultbox.report.terminal import Colour, indented, paint, printable, say
 
 _HEADINGS: dict[Outcome, tuple[str, Colour]] = {
     Outcome.PASSED: ("PASS", "green"),
+    Outcome.FAULT_BYPASSED: ("BYPASSED", "yellow"),
     Outcome.FAILED: ("FAIL", "red"),
     Outcome.ERRORED: ("ERROR", "red"),
     Outcome.INCONCLUSIVE: ("INCONCLUSIVE", "yellow"),
@@ -21,7 +23,8 @@ class Progress:
         self._errors_shown: dict[tuple[Code, str], str] = {}
 
     def show(self, test: TestResult, mask: Callable[[str], str]) -> None:
-        heading, colour = _HEADINGS[test.verdict.outcome.counts_as]
+        outcome = test.verdict.outcome
+        heading, colour = _HEADINGS.get(outcome, _HEADINGS[outcome.counts_as])
         name = printable(test.name)
         say(f"--- {paint(heading, colour)}: {name} ({test.duration_ms}ms, seed={test.seed}) ---")
         for text in self._details(test):
@@ -54,9 +57,15 @@ def describe_fault(fault: FaultReport) -> str:
 
 
 def show_summary(run: RunResult, replay_command: Callable[[TestResult], str]) -> None:
+    show_grids(run.tests)
     others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
     shown = (Outcome.PASSED, Outcome.FAILED, *filter(run.count, others))
     say("\n" + paint(", ".join(f"{run.count(outcome)} {outcome}" for outcome in shown), "bold"))
+    bypassed = [test for test in run.tests if test.verdict.outcome is Outcome.FAULT_BYPASSED]
+    if bypassed:
+        say(f"\nFault bypassed ({len(bypassed)}): counted as passed, but a rule never fired")
+        for test in bypassed:
+            say(indented(test.name))
     idle = [(test, fault) for test in run.tests for fault in test.faults if not fault.matched]
     if idle:
         say(f"\nZero-traffic faults ({len(idle)}): rule installed, matched no syscalls")

@@ -23,6 +23,7 @@ from faultbox.model.results import (
 )
 from faultbox.model.services import DATA_DIR_PLACEHOLDER
 from faultbox.model.suite import TestCase
+from faultbox.report.matrix import CellResult
 from faultbox.run.callbacks import Callbacks
 from faultbox.run.detection import Leaks
 from faultbox.run.ending import Ending, diagnostic_of, errored
@@ -30,6 +31,7 @@ from faultbox.run.live import LiveTest
 from faultbox.run.search.injection import arm_injected
 from faultbox.run.stack import Stack, last_words
 from faultbox.spec import Evaluation, Spec
+from faultbox.spec.topics.expectations import as_expected
 from faultbox.targets.base import Surroundings, Target
 
 _log = logging.getLogger(__name__)
@@ -75,7 +77,11 @@ class Attempt:
             shutil.rmtree(self._surroundings.data, ignore_errors=True)
             with self._judging():
                 self._surroundings.events.close()
-        return self._result(test, (time.monotonic_ns() - began) // 1_000_000)
+        self._verdict = as_expected(self._verdict, test, self._live)
+        result = self._result(test, (time.monotonic_ns() - began) // 1_000_000)
+        if test.cell:
+            return CellResult(**vars(result), cell=test.cell, matrix=test.location)
+        return result
 
     @contextlib.contextmanager
     def _judging(self) -> Iterator[None]:
@@ -133,7 +139,7 @@ class Attempt:
     def _result(self, test: TestCase, duration_ms: int) -> TestResult:
         around, live = self._surroundings, self._live
         judgement = self._leaks.judge()
-        verdict = judgement.applied_to(self._final_verdict())
+        verdict = self._unless_bypassed(test, judgement.applied_to(self._final_verdict()))
         return TestResult(
             name=self._leaf.name,
             seed=around.choices.seed,
@@ -159,6 +165,12 @@ class Attempt:
                 reason = f"{idle.message}, and --require-faults is on"
                 return Verdict(Outcome.FAILED, reason, "assertion", location)
         return self._verdict
+
+    def _unless_bypassed(self, test: TestCase, verdict: Verdict) -> Verdict:
+        if verdict.outcome is Outcome.PASSED and test.require_faults_fire:
+            for location, idle in self._live.idle_rules():
+                return Verdict(Outcome.FAULT_BYPASSED, idle.message, location=location)
+        return verdict
 
     def _diagnostics(self, verdict: Verdict) -> Iterator[Diagnostic]:
         if self._ending.error:

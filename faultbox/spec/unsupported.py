@@ -9,7 +9,6 @@ Kind = Literal["name", "keyword", "attribute", "library"]
 
 _PROTOCOL_FAULTS = "Use a protocol rule such as drop(), delay(delay=) or throttle()."
 _PROGRAMS = "Give the service a program to start: service(name, binary, ...)."
-_PLAIN_TESTS = "Write a `def test_...()` that calls fault(..., run=)."
 _OBSERVE = 'Write observe.stdout(decoder=decoder("json")).'
 
 # Kind, globs and what to do instead. A keyword is written builtin.keyword.
@@ -21,8 +20,6 @@ _TABLE: tuple[tuple[Kind, str, str], ...] = (
     ("keyword", "mock_service.tls mock_service.openapi mock_service.descriptors", ""),
     ("name", "clock advance_clock crash restart pause", ""),
     ("keyword", "service.clock service.rand", ""),
-    ("name", "test scenario fault_assumption fault_scenario fault_matrix", _PLAIN_TESTS),
-    ("name", "expect_success expect_error_within expect_hang", _PLAIN_TESTS),
     ("name", "client watch watch_start watch_stop tls_cert jwt_*", ""),
     ("keyword", "interface.tls interface.spec", ""),
     ("name", "stdout stderr json_decoder logfmt_decoder regex_decoder", _OBSERVE),

@@ -19,6 +19,8 @@ from faultbox.spec.topics import (
     data_files,
     determinism,
     events,
+    expectations,
+    fault_assumptions,
     language,
     matchers,
     mocks,
@@ -27,6 +29,7 @@ from faultbox.spec.topics import (
     protocol_faults,
     queries,
     readiness,
+    scenarios,
     service_sources,
     services,
     steps,
@@ -53,8 +56,12 @@ _TOPICS = (
     assertions,
     events,
     tests,
+    scenarios,
     choices,
     concurrency,
+    # Last, because they wrap builtins of the topics above.
+    fault_assumptions,
+    expectations,
 )
 _PUBLIC_DEFINITION = re.compile(r"^(?:def )?([a-z]\w*)(?:\(| =)", re.MULTILINE)
 

@@ -164,6 +164,17 @@ def _one_target(call: Call) -> list[Service]:
     return [_target(call, next(iter(call.args), None))]
 
 
+def read_fault(call: Call) -> tuple[Service, dict[str, SyscallRule]]:
+    """The service that comes first, and the unbound rules by keyword."""
+    return _one_target(call)[0], _fault_rules(replace(call, args=call.args[1:]))
+
+
+def note_started(call: Call, service: str, interface: str, window: int) -> None:
+    """Has `fault_stop` close the window."""
+    started = call.context.state(_Started).windows
+    started.setdefault(("fault", service, interface), []).append(window)
+
+
 def _many_targets(call: Call) -> list[Service]:
     if not call.args or not isinstance(call.args[0], list) or not call.args[0]:
         raise SpecError(f"{call.name}() needs a list of one or more services first")

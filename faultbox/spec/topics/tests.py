@@ -1,8 +1,45 @@
-"""Finds the tests: the root file's own top-level functions whose names start with `test_`."""
+"""Declares tests: the root file's `def test_...` functions, and those that builtins compose."""
+
+import re
+from dataclasses import replace
 
 from faultbox.model.errors import Location, SpecError
-from faultbox.model.suite import TestCase
-from faultbox.spec.calls import Builtin, Call
+from faultbox.model.quantities import parse_seconds
+from faultbox.model.suite import DEFAULT_TEST_TIMEOUT, TestCase
+from faultbox.spec.calls import Builtin, Call, CallArguments
+
+_KEYWORDS = {
+    "test": ("name", "body", "setup", "expect", "timeout", "terminate_when", "assume"),
+    "scenario": ("scenario",),
+    "fault_scenario": ("name", "scenario", "faults", "expect", "monitors", "timeout"),
+    "fault_matrix": (
+        *("scenarios", "faults", "default_expect", "overrides", "exclude"),
+        *("monitors", "require_faults_fire", "timeout"),
+    ),
+}
+
+
+def checked_name(maker: str, name: str) -> str:
+    """It ends up in the name of a leaf, of a folder, and in --test."""
+    if not re.fullmatch(r"[\w-]+", name):
+        raise SpecError(
+            f"{maker}(): {name!r} cannot be a name", 'Use letters, digits, "_" and "-".'
+        )
+    return name
+
+
+def _add(call: Call, test: TestCase) -> None:
+    if earlier := call.context.tests.get(test.name):
+        raise _defined_twice(test.name, earlier.location, test.location)
+    call.context.tests[test.name] = test
+
+
+def _defined_twice(name: str, first: Location | None, second: Location | None) -> SpecError:
+    return SpecError(
+        f"{name} is already defined at {first}",
+        "Rename one of them, or the first would never run.",
+        location=second,
+    )
 
 
 def _declare_test(call: Call) -> None:
@@ -11,18 +48,87 @@ def _declare_test(call: Call) -> None:
     first, *later = (found for found in root.definitions if found.name == name)
     location = Location(root.name, first.line)
     if later:
-        raise SpecError(
-            f"{name} is already defined at {location}",
-            "Rename one of them, or the first would never run.",
-            location=Location(root.name, later[0].line),
-        )
+        raise _defined_twice(name, location, Location(root.name, later[0].line))
     if first.required_parameters:
         raise SpecError(
             f"the test {name} has the required parameter {first.required_parameters[0]}",
             'A test is called with no arguments. If it is a helper, drop "test_" from its name.',
             location=location,
         )
-    call.context.tests[name] = TestCase(name, body.callback, location)
+    _add(call, TestCase(name, body.callback, location))
 
 
-BUILTINS: dict[str, Builtin] = {"_declare_test": _declare_test}
+def _check_declaration(call: Call) -> None:
+    """Is given the keywords that the maker does not know, without their values."""
+    [maker] = call.args
+    replace(call, name=maker).require_top_level()
+    CallArguments(maker, call.kwargs, _KEYWORDS[maker])
+
+
+def _scenario_name(call: Call) -> str:
+    maker, kind, text = call.args
+    if kind != "function":
+        raise SpecError(
+            f"{maker}(): a scenario must be a function, not a value of type {kind}",
+            "Give the function itself, without calling it.",
+        )
+    name: str = text.rpartition(".")[2]
+    if name == "lambda" or text.startswith("<faultbox>"):
+        raise SpecError(
+            f"{maker}(): a scenario gives its name to a test, and this function has none",
+            "Write it with def.",
+        )
+    return name
+
+
+def _declare_composed(call: Call) -> str:
+    maker, whole, expected = call.args
+    given = CallArguments(maker, call.kwargs, tuple(call.kwargs))
+    name = checked_name(maker, given.required("name", str))
+    name = name if maker == "test" and name.startswith("test_") else f"test_{name}"
+    main = "body" if maker == "test" else "scenario"
+    if given.function(main) is None:
+        raise SpecError(f"{maker}() needs {main}=, the function to run")
+    given.function("setup")
+    _check_expected(maker, expected, given.has("terminate_when"))
+    timeout = parse_seconds(given.raw("timeout")) if given.has("timeout") else DEFAULT_TEST_TIMEOUT
+    if not timeout:
+        raise SpecError(f"{maker}(): timeout= must be more than zero")
+    test = TestCase(
+        name,
+        whole.callback,
+        call.location,
+        timeout,
+        expects_hang="hang" in expected,
+        require_faults_fire=given.get("require_faults_fire", bool, False),
+        cell=tuple(given.raw("cell")) if given.has("cell") else None,
+    )
+    _add(call, test)
+    return name
+
+
+def _check_expected(maker: str, kinds: list[str], may_end_early: bool) -> None:
+    for kind in kinds:
+        if kind == "uncalled":
+            raise SpecError(
+                f"{maker}(): an expectation was named but not called",
+                "Add the parentheses, as in expect_success().",
+            )
+        if kind not in ("function", "property", "hang"):
+            raise SpecError(
+                f"{maker}(): an expectation cannot be a value of type {kind}",
+                "Give a function of the result, expect_success(), eventually() or always().",
+            )
+    if "hang" in kinds and (len(kinds) > 1 or may_end_early):
+        raise SpecError(
+            f"{maker}(): expect_hang() cannot go with another expectation or terminate_when=",
+            "A scenario that hangs has no result and no end to check.",
+        )
+
+
+BUILTINS: dict[str, Builtin] = {
+    "_declare_test": _declare_test,
+    "_check_declaration": _check_declaration,
+    "_scenario_name": _scenario_name,
+    "_declare_composed": _declare_composed,
+}
