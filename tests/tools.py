@@ -1,0 +1,52 @@
+"""Programs that Debian does not carry: from conda-forge with micromamba, or else from PATH."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support import need
+
+
+def need_tool(program, package):
+    """The path of `program`. `package` is its conda-forge package, perhaps with =VERSION."""
+    micromamba = shutil.which("micromamba")
+    problem = "micromamba is not on PATH"
+    if micromamba:
+        prefix = _cache() / package.replace("=", "-")
+        problem = _install(micromamba, package, prefix)
+        if not problem:
+            path = prefix / "bin" / program
+            assert path.exists(), f"{package} has no program {program}"
+            return str(path)
+    path = shutil.which(program)
+    need(path, f"{program} is not installed, and conda-forge's {package} cannot be: {problem}")
+    return path
+
+
+def _cache():
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(home) / "faultbox-test-tools"
+
+
+def _install(micromamba, package, prefix):
+    """Returns what went wrong, if anything."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    complete = prefix / ".complete"
+    with (prefix.parent / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if complete.exists():
+            return None
+        shutil.rmtree(prefix, ignore_errors=True)
+        options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+        done = subprocess.run(
+            [micromamba, "create", *options, "--prefix", prefix, package],
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        if done.returncode:
+            return f"micromamba failed: {(done.stderr or done.stdout).strip()[-500:]}"
+        complete.touch()
+    return None
