@@ -1,7 +1,7 @@
 """The one source of chance."""
 
 import os
-from hashlib import blake2b
+from hashlib import blake2b, shake_256
 
 from faultbox.model.results import Choices
 
@@ -35,6 +35,7 @@ class ChoiceRecord:
     def __init__(self, seed: int, recorded: Choices | None = None) -> None:
         self.seed = seed
         self._recorded = recorded = recorded or {}
+        self._entropy_draws: dict[str, int] = {}
         self._closed = CLOSED in recorded
         self._unshuffled = self._closed or UNSHUFFLED in recorded
         self.decides_every_firing = self._closed or EVERY_FIRING in recorded
@@ -56,6 +57,11 @@ class ChoiceRecord:
         choice = max(0, min(choice, options - 1))
         self.note(point, choice)
         return choice
+
+    def entropy(self, stream: str, length: int) -> bytes:
+        """Not recorded: the seed alone gives it again."""
+        occurrence = self._entropy_draws[stream] = self._entropy_draws.get(stream, -1) + 1
+        return shake_256(os.fsencode(f"{self.seed}\0{stream}\0{occurrence}")).digest(length)
 
     def expected(self, point: str) -> int | None:
         """What the earlier run had at this point's next occurrence."""

@@ -9,6 +9,8 @@ from faultbox.model.syscall_names import SYSCALL_NAMES
 
 # In a filter, stands for all that leading the service's traffic through the proxy takes.
 PROXYING = "proxying"
+# And this for all that tracking what is durable takes.
+DURABILITY = "durability"
 
 
 class FilterTooNarrow(Exception):  # noqa: N818 (the runner starts the test again)
@@ -23,7 +25,8 @@ def estimate(service: Service, words: Iterable[str]) -> frozenset[str]:
     if not service.seccomp:
         return frozenset()
     named = [word for word in words if word in SYSCALL_NAMES]
-    return with_near_misses(
+    durability = [DURABILITY] if {"lose_unsynced", "power_cut"} & set(words) else []
+    return frozenset(durability) | with_near_misses(
         syscall
         for name in (*named, *service.syscalls, *service.ops)
         for syscall in resolve(name, service.ops)

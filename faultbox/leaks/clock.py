@@ -12,7 +12,8 @@ def detect(observation: Observation, scope: Scope) -> Finding | None:
     read = observation.activity
     if not isinstance(read, ClockRead):
         return None
-    harmless = outside_the_test(observation) or _by_go_library(observation)
+    controlled = "controlled" if scope.service.clock else ""
+    harmless = controlled or outside_the_test(observation) or _by_go_library(observation)
     return Finding("the wall clock", harmless, not read.through_vdso and not scope.vdso_hidden)
 
 

@@ -9,6 +9,10 @@ from faultbox.model.errors import Code
 from faultbox.model.results import Diagnostic, Outcome, Verdict
 
 _LEAKS_LISTED = 8
+_CONTROLS = {
+    Category.CLOCK: 'clock = clock(start = "2030-01-01T00:00:00Z")',
+    Category.RAND: 'rand = "seeded"',
+}
 _VERBS = {
     Category.CLOCK: "read",
     Category.RAND: "drew entropy from",
@@ -22,6 +26,7 @@ class Judgement:
     def __init__(self, contract: Contract, ledgers: Sequence[Ledger], attached: frozenset[str]):
         """Leaks of `attached` services fail only a declared contract."""
         self._contract = contract
+        self._attached = attached
         found = (leak for ledger in ledgers for leak in ledger.leaks if not leak.tolerated)
         self._leaks = sorted(found, key=lambda leak: leak.seq)
         self._gaps = [(ledger.service, gap) for ledger in ledgers for gap in ledger.gaps]
@@ -59,7 +64,7 @@ class Judgement:
     def diagnostics(self, verdict: Verdict) -> Iterator[Diagnostic]:
         if verdict.outcome is Outcome.STRICT_DETERMINISM_VIOLATION:
             others = [leak for leak in self._leaks if leak is not self._violations[0]]
-            advice = "\n".join([*_listed(others, "also"), self._advice()])
+            advice = "\n".join([*_listed(others, "also"), *self._controls(), self._advice()])
             yield Diagnostic("error", Code.DETERMINISM_LEAK, verdict.reason, advice)
         elif self._leaks:
             yield Diagnostic("warning", Code.DETERMINISM_LEAK, self._summary(), self._hint())
@@ -78,6 +83,12 @@ class Judgement:
         if self._contract.declared:
             return "\n".join(_listed(self._leaks, "-"))
         return f"determinism() would enforce this. To accept it: {self._tolerating_line()}"
+
+    def _controls(self) -> Iterator[str]:
+        wanted = {(leak.service, _CONTROLS.get(leak.category)): None for leak in self._leaks}
+        for service, keyword in wanted:
+            if keyword and service not in self._attached:
+                yield f'To take control instead, give "{service}" {keyword}.'
 
     def _advice(self) -> str:
         place = "in place of the current call" if self._contract.location else "to the spec"

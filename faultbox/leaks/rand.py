@@ -13,7 +13,8 @@ def detect(observation: Observation, scope: Scope) -> Finding | None:
     if not isinstance(draw, EntropyDraw):
         return None
     by_libc = "libc" if draw.by_allocator else ""
-    harmless = outside_the_test(observation) or by_libc or _by_go_library(observation)
+    controlled = "controlled" if scope.service.rand else ""
+    harmless = controlled or outside_the_test(observation) or by_libc or _by_go_library(observation)
     return Finding(draw.device or "getrandom", harmless, enforced_by_default=not draw.device)
 
 

@@ -84,6 +84,11 @@ class ProcFS:
         stat = self._stat(pid)
         return not stat or bool(int(stat[6]) & _PF_EXITING)
 
+    def is_stopped(self, pid: int) -> bool:
+        """Or gone."""
+        stat = self._stat(pid)
+        return not stat or stat[0] in b"TZ"
+
     def parent(self, pid: int) -> int:
         stat = self._stat(pid)
         return int(stat[1]) if stat else 0

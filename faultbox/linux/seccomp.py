@@ -15,6 +15,8 @@ class Condition(NamedTuple):
     argument: int = 0
     mask: int = 0
     value: int = 0
+    # Another argument, which must not be zero; -1 for none.
+    not_null: int = -1
 
 
 @lru_cache(maxsize=64)
@@ -29,10 +31,11 @@ def build_filter(syscalls: frozenset[str], watched: frozenset[Condition] = froze
     program.add_rule(seccomp.ERRNO(errno.ENOSYS), numbers()["io_uring_setup"])
     for name in sorted(syscalls & numbers().keys() - {"io_uring_setup"}):
         program.add_rule(seccomp.NOTIFY, numbers()[name])
-    for name, argument, mask, value in sorted(watched):
+    for name, argument, mask, value, not_null in sorted(watched):
         if name in numbers() and name not in syscalls:
-            test = seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)
-            program.add_rule(seccomp.NOTIFY, numbers()[name], test)
+            tests = [seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)]
+            tests += [seccomp.Arg(not_null, seccomp.NE, 0)] if not_null >= 0 else []
+            program.add_rule(seccomp.NOTIFY, numbers()[name], *tests)
     with open(os.memfd_create("filter"), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)

@@ -101,6 +101,14 @@ class ShimLink:
         with contextlib.suppress(OSError):
             socket.send_fds(self._channel, [wire.launch(seccomp_filter, identity)], output)
 
+    def expect_relaunch(self) -> None:
+        """Once the service has exited."""
+        self.child_pid, self.exited, self.failure = Future(), Future(), None
+
+    def processes(self) -> list[int]:
+        proc, pid, _ = self.hello.result()
+        return proc.descendants(pid)
+
     def set_table(self, entries: Sequence[TableEntry], spared: Sequence[bytes]) -> dict[str, int]:
         return wire.call_counts(self._request(wire.table(entries, spared))[0])
 

@@ -70,9 +70,9 @@ class Transfer:
 
     def buffers(self) -> list[Buffer]:
         match self._syscall:
-            case "write" | "pwrite64" | "sendto":
+            case "write" | "pwrite64" | "sendto" | "read" | "pread64":
                 return [Buffer(*self._args[1:3])]
-            case "writev" | "pwritev" | "pwritev2":
+            case "writev" | "pwritev" | "pwritev2" | "readv" | "preadv" | "preadv2":
                 vector, count = self._args[1:3]
             case "sendmsg" | "sendmmsg":
                 vector, count = self._header()[2:4]

@@ -49,6 +49,14 @@ class Live(Protocol):
     def release(self, service: str) -> None:
         """Lets go of the calls that `hold` has parked."""
 
+    def crash(self, service: str, lose_unsynced: bool) -> None: ...
+
+    def restart(self, service: str) -> Future[None]: ...
+
+    def set_paused(self, service: str, paused: bool) -> None: ...
+
+    def advance_clock(self, service: str, nanoseconds: int) -> None: ...
+
     def choose(self, choice: str, labels: Sequence[str]) -> int:
         """Which option this leaf takes."""
 

@@ -57,6 +57,16 @@ class Hold:
 
 
 @dataclass(frozen=True)
+class PowerCut:
+    """The power fails just before the call, and the service is started again."""
+
+    kind = "power_cut"
+
+    def __str__(self) -> str:
+        return "power_cut"
+
+
+@dataclass(frozen=True)
 class Allow:
     """Lets the call through and shields it from the rules armed earlier."""
 
@@ -76,7 +86,7 @@ class Record:
         return "trace"
 
 
-Action = Deny | Delay | Short | Hold | Allow | Record
+Action = Deny | Delay | Short | Hold | PowerCut | Allow | Record
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ DATA_DIR_PLACEHOLDER = "${" + DATA_DIR_VARIABLE + "}"
 # The name under which a test's own steps appear in its trace.
 TEST_DRIVER = "test"
 
+# In nanoseconds, a year short of where a signed word ends.
+LATEST_TIME = 2**63 - 366 * 86400 * 10**9
 PROXY_HOST = "127.0.0.1"
 
 Stream = Literal["stdout", "stderr"]
@@ -72,6 +74,14 @@ class Operation:
 
 
 @dataclass(frozen=True)
+class ClockSetting:
+    # Since 1970. Without it, the clock starts at the real time plus the offset.
+    start_ns: int | None = None
+    offset_ns: int = 0
+    frozen: bool = False
+
+
+@dataclass(frozen=True)
 class Service:
     name: str
     source: Source
@@ -96,6 +106,9 @@ class Service:
     # Absolute folders in which a program may write.
     volumes: tuple[str, ...] = ()
     nondeterministic_ok: tuple[Category, ...] = ()
+    clock: ClockSetting | None = None
+    # "seeded", or empty for the kernel's own entropy.
+    rand: str = ""
     reuse: bool = False
     # Runs after each start, and `reset` before each later test of a reused service.
     seed: Callback | None = None

@@ -72,6 +72,7 @@ class Attempt:
         finally:
             if self._surroundings.gate:
                 self._surroundings.gate.open_for_good()
+            self._live.outages.end()
             self._stack.stop()
             self._live.proxy_windows.end()
             shutil.rmtree(self._surroundings.data, ignore_errors=True)
@@ -127,6 +128,9 @@ class Attempt:
             raise LaunchError(message, location=end.verdict.location) from None
 
     def _wind_down(self) -> None:
+        self._live.outages.end()
+        if (recovery := self._live.outages.recovery) and self._verdict.outcome is Outcome.PASSED:
+            recovery.result()
         self._stack.end_test()
         self._stack.settle()
         self._live.disarm_all()

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from faultbox.faults.coverage import PROXYING, FilterTooNarrow
@@ -14,12 +15,13 @@ from faultbox.model.events import Event
 from faultbox.model.leaves import Leaf
 from faultbox.model.protocol_rules import Partition, ProtocolFault
 from faultbox.model.results import Diagnostic, FaultReport, Verdict
-from faultbox.model.rules import SyscallRule
+from faultbox.model.rules import PowerCut, SyscallRule
 from faultbox.model.services import TEST_DRIVER, Interface
 from faultbox.model.steps import StepResult
 from faultbox.protocols import Request, protocol
 from faultbox.proxy.rules import Route
 from faultbox.run.ending import Ending
+from faultbox.run.outages import Outages
 from faultbox.run.picking import Picker
 from faultbox.run.proxy_windows import ProxyWindows
 from faultbox.run.stack import Stack
@@ -41,6 +43,8 @@ class LiveTest:
         self._gate = surroundings.gate
         self.windows = Windows(stack.injector, surroundings.events)
         self.proxy_windows = ProxyWindows(surroundings)
+        self.outages = Outages(stack, ending)
+        self.restart, self.set_paused = self.outages.restart, self.outages.set_paused
         self.assertions = 0
         self.steps_taken = 0
         self.diagnostics: list[Diagnostic] = []
@@ -66,8 +70,18 @@ class LiveTest:
         return asyncio.run_coroutine_threadsafe(asyncio.sleep(seconds), self._loop)
 
     def arm(self, service: str, rules: Sequence[SyscallRule]) -> int:
+        if any(isinstance(rule.action, PowerCut) for rule in rules):
+            self.outages.target(service)
+            self._stack.injector(service).on_power_cut = partial(self.outages.cut_power, service)
         with self._if_restartable():
             return self.windows.open(service, rules)
+
+    def crash(self, service: str, lose_unsynced: bool) -> None:
+        with self._if_restartable():
+            self.outages.crash(service, lose_unsynced)
+
+    def advance_clock(self, service: str, nanoseconds: int) -> None:
+        self.outages.target(service).advance_clock(nanoseconds)
 
     def arm_proxy(self, fault: ProtocolFault | Partition) -> int:
         with self._if_restartable():
@@ -98,6 +112,7 @@ class LiveTest:
     def disarm_all(self) -> None:
         if self._gate:
             self._gate.open_for_good()
+        self.outages.end()
         self.proxy_windows.close_all()
         self.windows.close_all()
 
@@ -140,6 +155,10 @@ class LiveTest:
                 f"Add syscalls = {json.dumps(sorted(narrow.syscalls))} to the service.",
             ) from None
 
+    async def _recovery(self) -> None:
+        if recovery := self.outages.recovery:
+            await asyncio.shield(asyncio.wrap_future(recovery))
+
     async def _take_step(self, interface: Interface, request: Request) -> StepResult:
         service = interface.service
         target = self._stack.targets[service]
@@ -148,6 +167,7 @@ class LiveTest:
             turn = asyncio.Event()
             self._gate.hold(service, f"step {request.fields['summary']}", turn.set)
             await turn.wait()
+        await self._recovery()
         emit = self._events.emit
         emit("step_send", TEST_DRIVER, about | request.fields, event_type=f"step_send.{service}")
         self._events.link(TEST_DRIVER, service)
@@ -158,6 +178,7 @@ class LiveTest:
                 endpoint, proxy=StepProxy(self._switchboard, route, endpoint.new_socket)
             )
         result = await request.send(endpoint)
+        await self._recovery()
         # What the services did to produce the answer must come before it in the trace.
         await asyncio.to_thread(self._stack.settle)
         fields = about | request.fields | _describe(result)

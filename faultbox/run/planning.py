@@ -33,6 +33,8 @@ class Rehearsal:
 
     def __init__(self, leaf: Leaf) -> None:
         self.ended: Future[Verdict] = Future()
+        # What ended the body early.
+        self.stopped_by: Verdict | None = None
         self.choose = Picker(leaf).choose
         self.armed: list[tuple[str, Sequence[SyscallRule]] | ProtocolFault | Partition] = []
 
@@ -62,6 +64,12 @@ class Rehearsal:
     def start_order(self, point: str, branches: int) -> list[int]:
         return list(range(branches))
 
+    def restart(self, service: str) -> Future[None]:
+        return _done(None)
+
+    def crash(self, service: str, lose_unsynced: bool) -> None: ...
+    def set_paused(self, service: str, paused: bool) -> None: ...
+    def advance_clock(self, service: str, nanoseconds: int) -> None: ...
     def disarm(self, window: int) -> None: ...
     def release(self, service: str) -> None: ...
     def branches_changed(self, by: int) -> None: ...
@@ -83,9 +91,11 @@ def plan_leaves(spec: Spec) -> list[Leaf]:
     return [leaf for test in suite.tests for leaf in suite.leaves[test.name]]
 
 
-def rehearse(spec: Spec, test: TestCase, leaf: Leaf) -> tuple[Rehearsal, str]:
+def rehearse(
+    spec: Spec, test: TestCase, leaf: Leaf, live: Rehearsal | None = None
+) -> tuple[Rehearsal, str]:
     """Also returns why the leaf is pruned, if it is. Raises LeafSplit."""
-    live = Rehearsal(leaf)
+    live = live or Rehearsal(leaf)
     overdue = threading.Timer(
         _REHEARSAL_SECONDS, live.ended.set_result, [Verdict(Outcome.INCONCLUSIVE)]
     )
@@ -94,8 +104,11 @@ def rehearse(spec: Spec, test: TestCase, leaf: Leaf) -> tuple[Rehearsal, str]:
     try:
         with contextlib.closing(spec.evaluate(live)) as evaluation:
             # Whatever goes wrong may be due to the made-up answers.
-            with contextlib.suppress(TestEnded, FaultboxError):
-                evaluation.call(test.body)
+            with contextlib.suppress(FaultboxError):
+                try:
+                    evaluation.call(test.body)
+                except TestEnded as end:
+                    live.stopped_by = end.verdict
             with contextlib.suppress(FaultboxError):
                 try:
                     evaluation.check_assumptions(test)

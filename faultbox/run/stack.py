@@ -94,7 +94,7 @@ class Stack:
         self.started.append(target)
         target.resume() if resumed else target.start()
         target.is_started = True
-        self._await_ready(target)
+        self.await_ready(target, self._wait)
         target.confirm_ready()
         target.settle()
         target.emit("service_ready", {})
@@ -108,19 +108,19 @@ class Stack:
     def _watches(self) -> list[Watch]:
         return [target.watch for target in self.started if target.watch]
 
-    def _await_ready(self, target: Target) -> None:
+    def await_ready(self, target: Target, wait: Callable[..., None]) -> None:
         service = target.service
         if target.lives_in_faultbox:
             return  # It listens already, and a probe would count as a request.
         if service.healthcheck.kind == "ready" and not service.interfaces:
-            self._wait(target.crashed, timeout=_UNPROBED_START)
+            wait(target.crashed, timeout=_UNPROBED_START)
             # A job that has done its work is no failure to start.
             if target.crashed.done() and target.crashed.result().status:
                 raise _died(target)
             return
         probing = asyncio.run_coroutine_threadsafe(_probe_until_ready(target), self._loop)
         try:
-            self._wait(probing, target.crashed)
+            wait(probing, target.crashed)
         finally:
             probing.cancel()
         if target.crashed.done():

@@ -25,11 +25,11 @@ TOP_LEVEL_SECONDS = 10.0
 class Spec:
     def __init__(self, suite: Suite, sources: Sources) -> None:
         self.suite = suite
-        self._sources = sources
+        self.sources = sources
 
     def evaluate(self, live: Live) -> Evaluation:
         """A fresh copy of the spec's values, for one test."""
-        return Evaluation(self._sources, self.suite, live)
+        return Evaluation(self.sources, self.suite, live)
 
 
 def load_spec(
@@ -63,7 +63,7 @@ def load_spec(
         services=context.services,
         tests=tuple(context.tests[name] for name in sorted(context.tests)),
         contract=context.contract,
-        words=sources.words,
+        words=sources.words | (sources.called & {"power_cut"}),
         files=inputs.files,
         getenv=inputs.variables,
         has_choices=not SPLITTING_NAMES.isdisjoint(sources.names | sources.words),

@@ -18,8 +18,6 @@ _TABLE: tuple[tuple[Kind, str, str], ...] = (
     ("name", "remotes grpc_*", _PROGRAMS),
     ("library", "mocks/kafka* mocks/mongo* mocks/grpc* mocks/jwt*", _PROGRAMS),
     ("keyword", "mock_service.tls mock_service.openapi mock_service.descriptors", ""),
-    ("name", "clock advance_clock crash restart pause", ""),
-    ("keyword", "service.clock service.rand", ""),
     ("name", "client watch watch_start watch_stop tls_cert jwt_*", ""),
     ("keyword", "interface.tls interface.spec", ""),
     ("name", "stdout stderr json_decoder logfmt_decoder regex_decoder", _OBSERVE),

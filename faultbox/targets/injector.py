@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from faultbox.faults import globs
-from faultbox.faults.coverage import FilterTooNarrow
+from faultbox.faults.coverage import DURABILITY, FilterTooNarrow
 from faultbox.faults.engine import ArmedRule, Decision, RuleEngine
 from faultbox.faults.parking import Parking
 from faultbox.linux import syscalls
@@ -19,12 +19,13 @@ from faultbox.linux.transfers import Transfer
 from faultbox.linux.wire import OWN_CALL, Report
 from faultbox.model.errors import FaultboxError, InjectionError, SpecError
 from faultbox.model.results import SyscallSummary
-from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Hold, Short, SyscallRule
+from faultbox.model.rules import ERRNOS, Allow, Delay, Deny, Hold, PowerCut, Short, SyscallRule
 from faultbox.targets.gating import FileGate
 from faultbox.targets.redirect import Redirector
-from faultbox.targets.taps import Tap
+from faultbox.targets.taps import Claimant, Tap
 from faultbox.trace.log import EventLog
 
+_CUT = PowerCut()
 _FOR_EVER = 10**18
 
 
@@ -55,19 +56,22 @@ class Injector:
         self._parking = Parking()
         self._changing = threading.Lock()
         self._taps: Sequence[Tap] = ()
+        self._claimants: Sequence[Claimant] = ()
         self._redirector: Redirector | None = None
+        self.on_power_cut: Callable[[], None] | None = None
         self._calls_before: Counter[str] = Counter()
 
     def serve(self, taps: Sequence[Tap], redirector: Redirector | None = None) -> None:
         self._redirector = redirector
         self._taps = [*taps, redirector] if redirector else taps
+        self._claimants = [tap for tap in self._taps if isinstance(tap, Claimant)]
         # A service that is reused or wrapped has made calls before this test.
         self._calls_before = Counter(self._send_table())
 
     def withdraw(self) -> None:
         """Leaves a service that runs on with no rule and no call held back."""
-        # Connections made between two tests must still meet the next one's rules.
-        self._taps = [self._redirector] if self._redirector else []
+        # Between two tests, connections are still redirected and the clock is still its own.
+        self._taps = self._claimants
         self.disarm(Window(self.engine.service, list(self.engine.rules)))
 
     def arm(self, rules: Sequence[SyscallRule]) -> Window:
@@ -119,9 +123,7 @@ class Injector:
             self._decide(question)
         except PermissionError as error:
             wanted = [armed.rule.syscalls for armed in self.engine.rules]
-            wanted += (
-                [(entry.syscall,) for entry in self._redirector.entries] if self._redirector else []
-            )
+            wanted += [(entry.syscall,) for tap in self._claimants for entry in tap.entries]
             if any(question.call.syscall in syscalls for syscalls in wanted):
                 self._on_error(self._blind(question, error))
             self._carrier.proceed(question.id, self._show_to_taps(question))
@@ -143,8 +145,8 @@ class Injector:
             call.size = transfer.divisible_size(question.descriptor)
         decision = None if question.args[5] == OWN_CALL else self.engine.decide(call)
         # The caller goes on while its event is written, and readers of events sync first. Only a
-        # connection has effects on another service, whose events must come after.
-        early = call.syscall == "connect"
+        # connection and a power cut cause other events, which must come after.
+        early = call.syscall == "connect" or bool(decision and decision.armed.rule.action == _CUT)
         if decision and early:
             self._record(call.syscall, call.thread, decision)
         match decision.armed.rule.action if decision and decision.fired else None:
@@ -154,6 +156,8 @@ class Injector:
                 self._parking.park(decision.armed, nanoseconds, self._continuation(question))
             case Hold() if decision:
                 self._parking.park(decision.armed, _FOR_EVER, self._continuation(question))
+            case PowerCut() if self.on_power_cut:
+                self.on_power_cut()  # The caller dies waiting.
             # A buffer that cannot be read is left for the kernel to refuse.
             case Short(length) if (
                 question.descriptor is not None and len(data := transfer.data(length)) == length
@@ -168,7 +172,7 @@ class Injector:
     def _continuation(self, question: Question) -> Callable[[], None]:
         """What lets the call go ahead."""
         hide_vdso_from = self._show_to_taps(question)
-        claimed = self._redirector and self._redirector.claim(question)
+        claimed = next(filter(None, (each.claim(question) for each in self._claimants)), None)
         proceed = claimed or partial(self._carrier.proceed, question.id, hide_vdso_from)
         for tap in self._taps:
             if isinstance(tap, FileGate):
@@ -220,7 +224,8 @@ class Injector:
             raise SpecError(f'this machine\'s architecture has no syscall "{rule.keyword}"')
         if "io_uring_setup" in native:
             raise SpecError("io_uring_setup takes no rules: Faultbox always answers it ENOSYS")
-        if missing := native - self._filtered:
+        needed = native | {DURABILITY} if rule.action == _CUT else native
+        if missing := needed - self._filtered:
             raise FilterTooNarrow(self.engine.service, frozenset(missing))
 
     def _blind(self, question: Question, error: OSError) -> InjectionError:

@@ -4,22 +4,26 @@ import concurrent.futures
 import contextlib
 import os
 import signal
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from faultbox.faults.coverage import DURABILITY, FilterTooNarrow
 from faultbox.faults.engine import RuleEngine
 from faultbox.linux.files import real_path
 from faultbox.linux.seccomp import build_filter
 from faultbox.linux.shim_link import ShimFailure, ShimLink
 from faultbox.linux.wire import Identity
-from faultbox.model.errors import FaultboxError, LaunchError
+from faultbox.model.errors import FaultboxError, LaunchError, SpecError
 from faultbox.model.observations import Territory
 from faultbox.model.places import Places
+from faultbox.model.quantities import format_duration
 from faultbox.model.results import ServiceLog
-from faultbox.model.services import Interface, Service, Stream
+from faultbox.model.services import TEST_DRIVER, Interface, Service, Stream
 from faultbox.targets.base import Exit, Surroundings, Target
+from faultbox.targets.controls import Controls
 from faultbox.targets.decoders import line_decoder
 from faultbox.targets.gating import FileGate
 from faultbox.targets.injector import Injector
@@ -29,6 +33,7 @@ from faultbox.targets.redirect import Redirector
 from faultbox.targets.taps import Connections, Tap
 
 STOP_GRACE = 2.0
+_POLL = 0.001
 _STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
@@ -39,6 +44,8 @@ class SupervisedTarget(Target):
         self._outputs = {s: Output(surroundings.loop, self._line_observer(s)) for s in _STREAMS}
         self._filtered = surroundings.filters[service.name]
         self._proxying: Redirector | ProxyAddresses | None = None
+        self._controls: Controls | None = None
+        self._seccomp_filter = b""
         self._stopping = False
         self._may_have_daemonised = False
 
@@ -66,21 +73,75 @@ class SupervisedTarget(Target):
         link.listen()
         taps = self._engage(link, running=False)
         watched = frozenset().union(*(tap.conditions for tap in taps))
-        seccomp_filter = build_filter(self._filtered, watched) if self.service.seccomp else b""
+        if self.service.seccomp:
+            self._seccomp_filter = build_filter(self._filtered, watched)
         pipes = [output.open_pipe() for output in self._outputs.values()]
         try:
-            link.launch(seccomp_filter, self._identity(link), pipes)
+            link.launch(self._seccomp_filter, self._identity(link), pipes)
         finally:
             for pipe in pipes:
                 os.close(pipe)
         link.child_pid.result()
+
+    def crash(self, lose_unsynced: bool) -> None:
+        assert self.link and self._controls
+        durability = self._controls.durability
+        if lose_unsynced and not durability:
+            raise FilterTooNarrow(self.service.name, frozenset([DURABILITY]))
+        self.settle()
+        if self.watch:
+            self.watch.end_test()
+        self._kill(self.link)
+        fields = {"lose_unsynced": str(lose_unsynced).lower()}
+        if lose_unsynced and durability:
+            fields["files_changed"] = str(durability.cut_power())
+        self.emit("service_killed", fields, after=(TEST_DRIVER,))
+
+    def relaunch(self) -> None:
+        """On the same data, behind the same shim, and under the rules that are armed."""
+        link = self.link
+        assert link
+        self._await_imminent_exit(link)
+        if not link.exited.done():
+            raise SpecError(
+                f'service "{self.service.name}" is still running', "Call crash() first."
+            )
+        self._kill(link)
+        if self.watch:
+            self.watch.begin_restart()
+        link.expect_relaunch()
+        self.crashed, self._stopping, self._may_have_daemonised = Future(), False, False
+        link.exited.add_done_callback(self._exited)
+        self.emit("service_restarted", {}, after=(TEST_DRIVER,))
+        link.launch(self._seccomp_filter, self._identity(link))
+        link.child_pid.result()
+
+    def set_paused(self, paused: bool) -> None:
+        link = self.link
+        assert link
+        deadline = time.monotonic() + STOP_GRACE
+        link.signal(signal.SIGSTOP if paused else signal.SIGCONT)
+        link.sync()
+        while (
+            paused
+            and time.monotonic() < deadline
+            and not all(map(link.proc.is_stopped, link.processes()))
+        ):
+            link.signal(signal.SIGSTOP)
+            time.sleep(_POLL)
+        self.emit("service_paused" if paused else "service_continued", {}, after=(TEST_DRIVER,))
+
+    def advance_clock(self, nanoseconds: int) -> None:
+        assert self._controls and self._controls.clock
+        self._controls.clock.advance(nanoseconds)
+        self.emit("clock_advanced", {"by": format_duration(nanoseconds)}, after=(TEST_DRIVER,))
 
     def can_resume(self, surroundings: Surroundings) -> bool:
         link, wanted = self.link, surroundings.filters[self.service.name]
         if not link or link.lost.done() or wanted != self._filtered:
             return False
         self._await_imminent_exit(link)
-        return self.service.reuse and not self.crashed.done()
+        return self.service.reuse and not link.exited.done()
 
     def resume(self) -> None:
         assert self.link
@@ -112,6 +173,8 @@ class SupervisedTarget(Target):
             for output in self._outputs.values():
                 steps.callback(output.close)
             steps.callback(self._close_watch)
+            if self._controls:
+                steps.callback(self._controls.close)
             if self._proxying:
                 steps.callback(self._proxying.close)
             self._remove_shim()
@@ -157,7 +220,11 @@ class SupervisedTarget(Target):
         if around.watching:
             witness = around.witness_for(service, places, territory)
             self.watch = around.watching.launched(proc, shim_pid, witness, service.seccomp, running)
-        taps: list[Tap] = [self.watch] if self.watch else []
+        if not self._controls:
+            self._controls = Controls(
+                service, link, around, (territory.root, places.data), self._on_break
+            )
+        taps: list[Tap] = [*self._controls.taps(around), *([self.watch] if self.watch else [])]
         if len(around.suite.services) > 1:
             taps.append(Connections(service.name, proc, around.addresses, around.events))
         if around.gate and service.seccomp:
@@ -174,6 +241,16 @@ class SupervisedTarget(Target):
             addresses.open()
         return [*taps, redirector] if redirector else taps
 
+    def _kill(self, link: ShimLink) -> None:
+        """Returns once nothing of the tree is left, and all that it said has been heard."""
+        self._stopping = True
+        while not link.exited.done() or link.processes():
+            link.signal(signal.SIGKILL)
+            link.sync()
+            time.sleep(_POLL)
+        for output in self._outputs.values():
+            output.drain()
+
     def _exited(self, status: Future[int]) -> None:
         assert self.link
         if self._stopping:
@@ -189,7 +266,8 @@ class SupervisedTarget(Target):
 
     def _await_imminent_exit(self, link: ShimLink) -> None:
         """A client sees a dying service's connections close before the shim sees it exit."""
-        if self.crashed.done() or self._may_have_daemonised or not link.child_pid.done():
+        is_known = self._stopping or self.crashed.done() or self._may_have_daemonised
+        if is_known or not link.child_pid.done():
             return
         if link.proc.is_exiting(link.child_pid.result()):
             self._may_have_daemonised = not concurrent.futures.wait([self.crashed], 0.5).done

@@ -1,7 +1,8 @@
 """Others than rules that want to see a service's calls before they happen."""
 
 import contextlib
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 from faultbox.linux.carrier import Question
 from faultbox.linux.procfs import ProcFS
@@ -25,6 +26,12 @@ class Tap(Protocol):
 
     def before(self, question: Question) -> bool:
         """Sees every call that is asked about and not denied. True hides the vDSO after it."""
+
+
+@runtime_checkable
+class Claimant(Tap, Protocol):
+    def claim(self, question: Question) -> Callable[[], None] | None:
+        """What to do in place of letting the call proceed, if it is one of its own."""
 
 
 class Connections:

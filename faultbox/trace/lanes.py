@@ -27,6 +27,8 @@ _DRIVER_FIELDS = {
 _LIFE_FIELDS = {
     "service_started": (),
     "service_ready": (),
+    "service_killed": ("lose_unsynced",),
+    "service_restarted": (),
     "service_exited": ("exit_code", "signal"),
 }
 

@@ -7,6 +7,7 @@
 static char **command;
 static enum spawn_flags flags;
 static pid_t child;
+static bool reported;
 
 static _Noreturn void finish(void)
 {
@@ -24,7 +25,6 @@ static void on_signal(int signal)
 /* A child that exits 0 and leaves descendants has daemonised: the service ends with the last. */
 static void on_child(pid_t pid, int status)
 {
-    static bool reported;
     static int last_status;
     if (pid > 0 && WIFSTOPPED(status)) {
         finish_following(pid, status);
@@ -41,9 +41,14 @@ static void on_child(pid_t pid, int status)
     }
 }
 
+/* Again after the service has ended, which is how it is restarted in place. */
 static bool on_launch(const struct launch *message, size_t length)
 {
-    return !child && (child = spawn(message, length, command, flags));
+    if (child && !reported)
+        return false;
+    kill_tree();
+    reported = false;
+    return (child = spawn(message, length, command, flags));
 }
 
 _Noreturn void run_launched(char **words, bool isolate, bool in_container)

@@ -10,7 +10,7 @@
 #define NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
 #define SYNC_WAKE_UP 1UL
 
-static int listener;
+static _Atomic int listener;
 
 static bool respond_to_listener(uint64_t id, bool proceed, int error, int64_t value)
 {
@@ -26,16 +26,18 @@ static bool respond_to_listener(uint64_t id, bool proceed, int error, int64_t va
     return result == 0;
 }
 
-static void *answer_for_ever(void *unused)
+/* One thread for each launch. It ends with the last process under its filter. */
+static void *answer_for_ever(void *descriptor)
 {
+    int own = (intptr_t)descriptor;
     for (;;) {
         struct seccomp_notif call = {0};
-        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
+        if (ioctl(own, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
             decide(&call);
         } else if (errno == ENOENT) {
-            struct pollfd state = {listener, POLLIN, 0};
+            struct pollfd state = {own, POLLIN, 0};
             if (poll(&state, 1, 0) > 0 && state.revents & POLLHUP)
-                return unused;
+                return NULL;
         } else if (errno != EINTR) {
             die("receive a syscall");
         }
@@ -49,6 +51,7 @@ void start_answering(int fd)
     respond = respond_to_listener;
     /* Halves the cost of a call, where the kernel has it. */
     ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
-    if ((errno = pthread_create(&thread, NULL, answer_for_ever, NULL)))
+    if ((errno = pthread_create(&thread, NULL, answer_for_ever, (void *)(intptr_t)fd)))
         die("start a thread");
+    pthread_detach(thread);
 }

@@ -97,6 +97,8 @@ static bool hear(const struct role *role)
         memcpy(output, CMSG_DATA(&control.header), sizeof output);
         dup2(output[0], STDOUT_FILENO);
         dup2(output[1], STDERR_FILENO);
+        close(output[0]);
+        close(output[1]);
     }
     last_heard = milliseconds();
     if (!(packet.msg_flags & MSG_TRUNC) && obey(role, message, length))

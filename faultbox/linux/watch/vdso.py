@@ -12,6 +12,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from faultbox.linux.procfs import ProcFS
 
@@ -24,10 +25,19 @@ _ENTRIES = ("clock_gettime", "gettimeofday", "time", "getrandom")
 _AREA = re.compile(rb"^(\w+)-(\w+) .* \[(vdso|stack)\]$", re.MULTILINE)
 _DYNSYM, _SYMBOL_SIZE = 11, 24
 _AT_SYSINFO_EHDR = 33
+# After the signature and the counter's address.
+_CLOCK_AT = 16
 
 
 class UnpatchableError(Exception):
     """The message says why."""
+
+
+class ClockWord(NamedTuple):
+    """A controlled wall clock: what is added to the real time, or the time that it stays at."""
+
+    nanoseconds: int
+    frozen: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ def layout() -> Layout:
     except (OSError, KeyError) as error:
         raise UnpatchableError(f"the kernel does not let it be written ({error})") from error
     found = _parse(image)
-    if found.tail + len(trampolines(found, 1)[0]) > len(image):
+    if found.tail + len(trampolines(found, 1, ClockWord(0, False))[0]) > len(image):
         raise UnpatchableError("it has no room for trampolines")
     return found
 
@@ -74,7 +84,7 @@ def open_memory(proc: ProcFS, pid: int) -> Iterator[int]:
         os.close(memory)
 
 
-def patch_new_program(proc: ProcFS, pid: int) -> None:
+def patch_new_program(proc: ProcFS, pid: int, clock: ClockWord | None = None) -> None:
     """For a process that has not yet looked up the vDSO's symbols. Does nothing a second time."""
     found, mapped = layout(), areas(proc, pid)
     if "vdso" not in mapped:
@@ -83,10 +93,20 @@ def patch_new_program(proc: ProcFS, pid: int) -> None:
     with open_memory(proc, pid) as memory:
         if _is_patched(memory, base):
             return
-        code, starts = trampolines(found, mapped["stack"][1] - 8)
+        code, starts = trampolines(found, mapped["stack"][1] - 8, clock)
         os.pwrite(memory, code, base + found.tail)
         for slot, name in found.slots.items():
             os.pwrite(memory, struct.pack("=Q", starts[name]), base + slot)
+
+
+def set_clock(proc: ProcFS, pid: int, clock: ClockWord) -> None:
+    """One aligned word, so that no reader sees half of it."""
+    base = areas(proc, pid)["vdso"][0]
+    with open_memory(proc, pid) as memory:
+        if _is_patched(memory, base):
+            os.pwrite(
+                memory, struct.pack("=q", clock.nanoseconds), base + layout().tail + _CLOCK_AT
+            )
 
 
 def take_monotonic_count(proc: ProcFS, pid: int) -> int | None:
@@ -117,9 +137,11 @@ def is_hidden(proc: ProcFS, pid: int) -> bool:
     return struct.pack("=QQ", 1, given) in top
 
 
-def trampolines(found: Layout, counter: int) -> tuple[bytes, dict[str, int]]:
+def trampolines(
+    found: Layout, counter: int, clock: ClockWord | None = None
+) -> tuple[bytes, dict[str, int]]:
     """The code for the tail, and where each function now starts."""
-    code = bytearray(_SIGNATURE + struct.pack("=Q", counter))
+    code = bytearray(_SIGNATURE + struct.pack("=Qq", counter, clock.nanoseconds if clock else 0))
     starts = {}
 
     def here() -> int:
@@ -147,6 +169,39 @@ def trampolines(found: Layout, counter: int) -> tuple[bytes, dict[str, int]]:
     emit("48c7c0daffffff c3")  # mov rax, -ENOSYS; ret
 
     original = found.entries["clock_gettime"]
+    if clock:
+        # Takes a clock in edi. Gives seconds in rax and nanoseconds in rdx, and keeps r8 and r9.
+        now = here()
+        if clock.frozen:
+            emit("31c0")  # xor eax, eax
+        else:
+            emit("4150 4151 4883ec10 4889e6")  # push r8; push r9; sub rsp, 16; mov rsi, rsp
+            jump("e8", original)  # call
+            emit("58 5a 4159 4158")  # pop rax; pop rdx; pop r9; pop r8
+            emit("4869c0", 10**9)  # imul rax, rax, 1e9
+            emit("4801d0")  # add rax, rdx
+        jump("480305", found.tail + _CLOCK_AT)  # add rax, [rip + ...]
+        emit("31d2 b9", 10**9)  # xor edx, edx; mov ecx, 1e9
+        emit("48f7f1 c3")  # div rcx; ret
+
+        starts["wall"] = here()
+        emit("4989f0")  # mov r8, rsi
+        jump("e8", now)
+        emit("498900 49895008 31c0 c3")  # mov [r8], rax; mov [r8+8], rdx; xor eax, eax; ret
+
+        starts["time"] = here()
+        emit("4989f8 31ff")  # mov r8, rdi; xor edi, edi
+        jump("e8", now)
+        emit("4d85c0 7403 498900 c3")  # test r8, r8; jz over; mov [r8], rax; ret
+
+        starts["gettimeofday"] = here()
+        emit("4989f8 4989f1 31ff")  # mov r8, rdi; mov r9, rsi; xor edi, edi
+        jump("e8", now)
+        emit("4d85c0 7412 498900")  # test r8, r8; jz to the zone; mov [r8], rax
+        emit("89d0 31d2 b9", 1000)  # mov eax, edx; xor edx, edx; mov ecx, 1000
+        emit("f7f1 49894008")  # div ecx; mov [r8+8], rax
+        emit("31c0 4d85c9 7403 498901 c3")  # xor eax, eax; test r9, r9; jz over; mov [r9], rax; ret
+
     starts["clock_gettime"] = here()
     emit("83ff0b")  # cmp edi, 11
     jump("0f87", original)  # ja

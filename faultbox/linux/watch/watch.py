@@ -18,10 +18,15 @@ _ARCH_SET_FS, _CLONE_VM = 0x1002, 0x100
 _EXECS = ("execve", "execveat")
 # A new program makes one of these before it looks at the vDSO: glibc the first, Go and musl the
 # second. Catching the exec itself would take ptrace.
-_STARTS = (Condition("brk", 0, _ALL_BITS, 0), Condition("arch_prctl", 0, _ALL_BITS, _ARCH_SET_FS))
+STARTS = (Condition("brk", 0, _ALL_BITS, 0), Condition("arch_prctl", 0, _ALL_BITS, _ARCH_SET_FS))
 # After these, a process's count of monotonic reads would be lost or copied.
 _DEPARTURES = (*map(Condition, (*_EXECS, "exit_group")),)
 _FORKS = (Condition("fork"), Condition("clone", 0, _CLONE_VM, 0))
+
+
+def is_start(question: Question) -> bool:
+    name, args = question.call.syscall, question.args
+    return any(each.syscall == name and args[0] == each.value for each in STARTS)
 
 
 class Watch:
@@ -32,7 +37,7 @@ class Watch:
         self._feed = feed
         self._method = method
         self._processes = processes
-        hooks = {"patched": _STARTS + _DEPARTURES + _FORKS, "hidden": _DEPARTURES, None: ()}[method]
+        hooks = {"patched": STARTS + _DEPARTURES + _FORKS, "hidden": _DEPARTURES, None: ()}[method]
         self._hooks = {hook.syscall: hook for hook in hooks}
         self.conditions = feed.conditions.union(hooks)
         self.entries = (*feed.entries, *map(ask_about, self._hooks))
@@ -45,12 +50,15 @@ class Watch:
             self._feed.before(question)
             return False
         with self._inspecting():
-            if hook in _STARTS:
+            if hook in STARTS:
                 vdso.patch_new_program(self._feed.proc, call.thread)
             elif question.args[5] != OWN_CALL:
                 self._feed.settle()
                 self._collect(call.thread)
         return self._method == "hidden" and call.syscall in _EXECS
+
+    def begin_restart(self) -> None:
+        self._feed.enter(Phase.STARTING)
 
     def begin_test(self) -> None:
         self._feed.enter(Phase.TESTING)

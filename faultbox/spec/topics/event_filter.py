@@ -22,6 +22,11 @@ _FIELDS_BY_TYPE = {
     "duration_ms body",
     "service_started": "data_dir spec_dir cwd temp_dir",
     "service_ready": "",
+    "service_killed": "lose_unsynced files_changed",
+    "service_restarted": "",
+    "service_paused": "",
+    "service_continued": "",
+    "clock_advanced": "by",
     "service_exited": "exit_code signal",
     "fault_applied": "target rules",
     "fault_removed": "target rules",
@@ -33,7 +38,7 @@ _FIELDS_BY_TYPE = {
     "stdout": "line data",
     "stderr": "line data",
 }
-_DECISION = re.compile(r"allow|hold|\w+\(.+\)")
+_DECISION = re.compile(r"allow|hold|power_cut|\w+\(.+\)")
 
 
 class EventFilter:

@@ -7,7 +7,14 @@ from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
 from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
 from faultbox.model.rules import Record
-from faultbox.model.services import DATA_DIR_PLACEHOLDER, Healthcheck, Observer, Operation, Service
+from faultbox.model.services import (
+    DATA_DIR_PLACEHOLDER,
+    ClockSetting,
+    Healthcheck,
+    Observer,
+    Operation,
+    Service,
+)
 from faultbox.spec.calls import Call, CallArguments, unwrap
 from faultbox.spec.inputs import normalised
 from faultbox.spec.topics.determinism import categories
@@ -115,6 +122,23 @@ def _syscalls(call: Call, given: CallArguments, keyword: str) -> tuple[str, ...]
     return names
 
 
+def _clock(call: Call, given: CallArguments, keyword: str) -> ClockSetting | None:
+    _require_seccomp(given, keyword)
+    return given.made(keyword, ClockSetting, "clock(...)")
+
+
+def _rand(call: Call, given: CallArguments, keyword: str) -> str:
+    _require_seccomp(given, keyword)
+    if given.raw(keyword) != "seeded":
+        raise SpecError(f'service(): rand= can only be "seeded", not {given.raw(keyword)!r}')
+    return "seeded"
+
+
+def _require_seccomp(given: CallArguments, keyword: str) -> None:
+    if given.raw("seccomp") is False:
+        raise SpecError(f"{keyword}= cannot work with seccomp=False", "Remove one of them.")
+
+
 def _flag(call: Call, given: CallArguments, keyword: str) -> bool:
     return given.required(keyword, bool)
 
@@ -137,6 +161,8 @@ KEYWORDS: dict[str, Callable[[Call, CallArguments, str], Any]] = {
     "files": _files,
     "volumes": _volumes,
     "nondeterministic_ok": categories,
+    "clock": _clock,
+    "rand": _rand,
     "reuse": _flag,
     "seed": _function,
     "reset": _function,

@@ -23,7 +23,10 @@ _CREDENTIALS = (
     *("REDIS_USER", "REDIS_PASSWORD"),
     *("POSTGRES_USER", "POSTGRES_PASSWORD", "POSTGRES_DB"),
 )
-_NEEDS_A_START = ("args", "cwd", "user", "observe", "files", "reuse", "reset", "seccomp", "ports")
+_NEEDS_A_START = (
+    *("args", "cwd", "user", "observe", "files", "reuse", "reset", "seccomp", "ports"),
+    *("clock", "rand"),
+)
 _NEEDS_A_PROCESS = ("ops", "syscalls", "volumes", "nondeterministic_ok")
 
 

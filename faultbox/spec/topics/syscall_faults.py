@@ -10,7 +10,17 @@ from faultbox.model.leaves import label_of
 from faultbox.model.mocks import Mock
 from faultbox.model.protocol_rules import ProtocolRule
 from faultbox.model.quantities import parse_duration, parse_probability
-from faultbox.model.rules import Action, Allow, Delay, Deny, Hold, Record, Short, SyscallRule
+from faultbox.model.rules import (
+    Action,
+    Allow,
+    Delay,
+    Deny,
+    Hold,
+    PowerCut,
+    Record,
+    Short,
+    SyscallRule,
+)
 from faultbox.model.services import Interface, Operation, Service
 from faultbox.model.sources import Remote
 from faultbox.spec import unsupported
@@ -86,6 +96,10 @@ def _max_fires(given: CallArguments) -> int:
 
 def _hold(call: Call) -> Ref:
     return _action(call, call.bind(keywords=_OPTIONS), Hold())
+
+
+def _power_cut(call: Call) -> Ref:
+    return _action(call, call.bind(keywords=_OPTIONS), PowerCut())
 
 
 def _release(call: Call) -> None:
@@ -246,6 +260,7 @@ BUILTINS: dict[str, Builtin] = {
     "short": _short,
     "allow": _allow,
     "hold": _hold,
+    "power_cut": _power_cut,
     "release": _release,
     "op": _op,
     "fault": partial(_open_for_run, "fault", _one_target, _fault_rules),

@@ -1,0 +1,1 @@
+"""Puts a service's clock, entropy and unsynced data under the test's control."""
