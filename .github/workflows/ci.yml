@@ -11,10 +11,14 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      # The Kubernetes tests fetch a real API server with it.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /home/runner/.local/bin/micromamba
       # As root, because some tests change user. The tests also cover ordinary users.
       - run: sudo env "PATH=$PATH" .ci/run

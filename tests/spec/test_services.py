@@ -61,7 +61,7 @@ def test_every_keyword(load, write, tmp_path):
         ('service("a", "x", interface("m", "tcp", 1))', "both have port 1"),
         ('service("DB", "x", interface("main", "tcp", 2))', "same name"),
         ('service("a", "x", evn={})', 'Did you mean "env"?'),
-        ('service("a", "x", rand="seeded")', "service(rand=) is not supported"),
+        ('service("a", "x", rand="fixed")', 'rand= can only be "seeded"'),
         ('service("a", "x", args="-v")', "must be a list"),
         ('service("a", "x", args=[db.main])', "not the interface db.main"),
         ('service("a", "x", args=["\\x00"])', "NUL"),

@@ -143,6 +143,11 @@ def _fault_rules(call: Call) -> dict[str, SyscallRule]:
                 f"{call.name}(): {keyword}= was given the protocol rule {value!r}",
                 'Use deny() or delay("1s") for a syscall, or give the rule after an interface.',
             )
+        if keyword == "source" and holds(value, Service):
+            raise SpecError(
+                f"{call.name}(): source= applies to protocol rules",
+                "A syscall rule picks its peer with to=.",
+            )
         if not holds(value, SyscallRule):
             unsupported.refuse_keyword(call.name, keyword)
         demand = f"{call.name}(): {keyword}= must be deny(), delay(), short(), hold() or allow()"
