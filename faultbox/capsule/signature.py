@@ -5,7 +5,7 @@ import re
 LONGEST = 240
 GAP = "…"
 # Only this much of a line is read, which bounds the work of every pattern.
-LONGEST_READ = 2000
+_LONGEST_READ = 2000
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()]\w")
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
@@ -17,9 +17,10 @@ _VARYING = re.compile(
             # A runner's checkout, a temporary path, then the folders of any other local file.
             rf"{_START}(?:/{_FOLDER})*/(?:work|_work|__w)/({_FOLDER})/\1(?![\w.-])",
             rf"{_START}/(?:tmp|var/tmp|var/folders|private|dev/shm)(?:/{_FOLDER})+"
-            rf"(?=/{_FOLDER}\.\w)",
+            rf"(?=/{_FOLDER}\.\w{{1,5}}(?![\w./-]))",
             rf"{_START}/(?:tmp|var/tmp|var/folders|private|dev/shm)(?:/{_FOLDER})+",
             rf"{_START}/(?:home|Users|root|opt|usr|github|__w|work|workspace)(?:/{_FOLDER})*(?=/)",
+            rf"{_START}(?:/{_FOLDER})+(?=/{_FOLDER}\.\w+:\d)",
             r"\b\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?",
             r"\b\d\d?:\d\d:\d\d(?:[.,]\d+)?\b(?!:)",
             # A duration, unless it is part of a name, as in test_wait[5s].
@@ -44,7 +45,7 @@ def plain(text: str) -> str:
 def clean_line(text: str) -> str:
     """The first line that says something, as a signature. Empty if there is none."""
     for line in text.splitlines():
-        line = _VARYING.sub(GAP, plain(line[:LONGEST_READ]))
+        line = _VARYING.sub(GAP, plain(line[:_LONGEST_READ]))
         if any(character.isalnum() for character in line):
             return line if len(line) <= LONGEST else line[: LONGEST - 1] + GAP
     return ""
@@ -53,7 +54,7 @@ def clean_line(text: str) -> str:
 def appears_in(signature: str, output: bytes) -> bool:
     """Whether one line holds the signature's pieces in order, without cutting a word short."""
     signature = plain(signature)
-    pieces = [re.escape(piece.strip()) for piece in signature.split(GAP) if piece.strip()]
+    pieces = [re.escape(piece) for piece in signature.split(GAP) if piece.strip()]
     if not pieces:
         return False
     if re.match(r"\w", signature):

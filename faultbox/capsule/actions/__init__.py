@@ -1,0 +1,1 @@
+"""Makes a capsule from a failed GitHub Actions run."""
