@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,11 @@ import msgspec
 
 from faultbox import __version__
 from faultbox.bundle.masking import Masker
+from faultbox.bundle.plan import matrix_cells
 from faultbox.model.errors import BundleError
+from faultbox.model.leaves import Leaf
 from faultbox.model.results import Outcome, RunOptions, RunResult, TestResult
+from faultbox.model.shards import Shard
 from faultbox.model.suite import Suite
 
 SCHEMA_VERSION = 1
@@ -25,12 +29,20 @@ class ManifestTest(msgspec.Struct, frozen=True, omit_defaults=True):
     duration_ms: int | None = None
     seed: int | None = None
     reason: str = ""
+    # The scenario and the fault, for a cell of a fault matrix.
+    cell: dict[str, str] | None = None
 
 
 class GetenvAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
     # None for a variable that was not set.
     value: str | None
     masked: bool = False
+
+
+class MergedShard(msgspec.Struct, frozen=True):
+    run_id: str
+    seed: int
+    source_root: str
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,9 +59,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     getenv: dict[str, GetenvAnswer] = {}
     tests: list[ManifestTest] = []
     summary: dict[str, int] = {}
+    shard: Shard | None = None
+    # In a merged bundle, by shard.
+    merged_from: list[MergedShard] = []
 
 
 def build_manifest(run: RunResult, suite: Suite, source_root: Path, masker: Masker) -> Manifest:
+    cells = matrix_cells(suite)
     return Manifest(
         schema_version=SCHEMA_VERSION,
         faultbox_version=__version__,
@@ -60,9 +76,19 @@ def build_manifest(run: RunResult, suite: Suite, source_root: Path, masker: Mask
         source_root=str(source_root),
         options=run.options,
         getenv={name: _answer(value, masker) for name, value in suite.getenv.items()},
-        tests=[_row(test, masker) for test in run.tests],
-        summary=_summary(run),
+        tests=[
+            msgspec.structs.replace(_row(test, masker), **cells.get(Leaf.named(test.name).test, {}))
+            for test in run.tests
+        ],
+        summary=summary_of([test.verdict.outcome for test in run.tests]),
+        shard=run.shard,
     )
+
+
+def manifest_document(manifest: Manifest) -> dict[str, Any]:
+    """Only a shard, or a merged bundle, has the key that says so."""
+    keys = msgspec.to_builtins(manifest).items()
+    return {key: value for key, value in keys if value or key not in ("shard", "merged_from")}
 
 
 def parse_manifest(document: dict[str, Any], bundle: Path) -> Manifest:
@@ -95,11 +121,11 @@ def _row(test: TestResult, masker: Masker) -> ManifestTest:
     return ManifestTest(test.name, verdict.outcome.value, test.duration_ms, test.seed, reason)
 
 
-def _summary(run: RunResult) -> dict[str, int]:
-    exact = Counter(test.verdict.outcome for test in run.tests)
+def summary_of(outcomes: Sequence[Outcome]) -> dict[str, int]:
+    exact, broad = Counter(outcomes), Counter(outcome.counts_as for outcome in outcomes)
     always = (Outcome.PASSED, Outcome.FAILED, Outcome.ERRORED)
     return {
-        "total": len(run.tests),
-        **{outcome.value: run.count(outcome) for outcome in always},
+        "total": len(outcomes),
+        **{outcome.value: broad[outcome] for outcome in always},
         **{outcome.value: count for outcome, count in exact.items() if outcome not in always},
     }

@@ -49,6 +49,10 @@ class Bundle:
             raise UsageError(f'{self.path} has no member "{name}"', did_you_mean(name, names))
         return self._content(name)
 
+    def entries(self) -> Iterator[Entry]:
+        """Every member with its content, in one pass."""
+        return self._walk()
+
     def copy_member(self, name: str, out: IO[bytes]) -> None:
         for chunk in self.content(name):
             out.write(chunk)

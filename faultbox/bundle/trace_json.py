@@ -9,7 +9,9 @@ from typing import Any, BinaryIO
 import msgspec
 
 from faultbox.bundle.masking import Masker
+from faultbox.bundle.plan import matrix_cells
 from faultbox.model.events import Event
+from faultbox.model.leaves import Leaf
 from faultbox.model.results import Outcome, RunResult, TestResult
 from faultbox.model.suite import Suite
 from faultbox.trace.log import read_events
@@ -54,16 +56,18 @@ def write_trace(
         "pass": run.count(Outcome.PASSED),
         "fail": sum(test.verdict.outcome.is_failure for test in run.tests),
     }
-    file.write(_open_list(head, "tests"))
+    file.write(open_list(head, "tests"))
+    cells = matrix_cells(suite)
     for number, test in enumerate(run.tests):
+        cell = cells.get(Leaf.named(test.name).test, {})
         file.write(b",\n" if number else b"\n")
-        file.write(_open_list(_describe(test, masker, replay_command), "events"))
+        file.write(open_list(_describe(test, masker, replay_command) | cell, "events"))
         _write_events(file, read_events(test.events_path), masker)
         file.write(b"\n]}")
     file.write(b"\n]}\n")
 
 
-def _open_list(head: dict[str, Any], key: str) -> bytes:
+def open_list(head: dict[str, Any], key: str) -> bytes:
     """An object that is left open, inside the list under its last key."""
     text = json.dumps({**head, key: []}, ensure_ascii=False)
     return text.removesuffix("]}").encode("utf-8", "replace")

@@ -8,16 +8,16 @@ import re
 import tarfile
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
-
-import msgspec
 
 from faultbox.bundle import limits
 from faultbox.bundle.compression import Compression, compressing
 from faultbox.bundle.destination import numbered, writing
-from faultbox.bundle.manifest import build_manifest
+from faultbox.bundle.manifest import build_manifest, manifest_document
 from faultbox.bundle.masking import Masker
 from faultbox.bundle.plan import plan_json
 from faultbox.bundle.replay_script import replay_script
@@ -50,20 +50,34 @@ def write_bundle(
     """`trace` is a file from `write_trace`; `reserve_destination` gives the name for both."""
     root = common_folder([suite.path, *suite.files, *snapshot.files], snapshot.folders)
     manifest = build_manifest(run, suite, root, masker)
-    warnings = list(snapshot.warnings)
+
+    def fill(tar: Tar) -> list[str]:
+        tar.add("manifest.json", json_bytes(manifest_document(manifest)))
+        tar.add("env.json", json_bytes(masker.values(environment)))
+        tar.add_file("trace.json", trace, 0o644)
+        tar.add("plan.json", plan_json(suite))
+        tar.add("replay.sh", replay_script(destination.name, manifest), 0o755)
+        about_spec = _add_spec(tar, root, suite, snapshot, masker)
+        return [*snapshot.warnings, *about_spec, *_add_logs(tar, run, masker)]
+
+    return write_archive(destination, run.started_at, compression, overwrite, fill)
+
+
+def write_archive(
+    destination: Path,
+    made_at: datetime,
+    compression: Compression,
+    overwrite: bool,
+    fill: Callable[["Tar"], list[str]],
+) -> WrittenBundle:
+    """`fill` adds the members, and returns its warnings."""
     with writing(destination):
         descriptor, partial = tempfile.mkstemp(".partial", ".faultbox-", destination.parent)
         try:
             with open(descriptor, "wb") as file:
                 with compressing(file, compression) as stream:
-                    tar = _Tar(stream, int(run.started_at.timestamp()))
-                    tar.add("manifest.json", _json(msgspec.to_builtins(manifest)))
-                    tar.add("env.json", _json(masker.values(environment)))
-                    tar.add_file("trace.json", trace, 0o644)
-                    tar.add("plan.json", plan_json(suite))
-                    tar.add("replay.sh", replay_script(destination.name, manifest), 0o755)
-                    warnings += _add_spec(tar, root, suite, snapshot, masker)
-                    warnings += _add_logs(tar, run, masker)
+                    tar = Tar(stream, int(made_at.timestamp()))
+                    warnings = fill(tar)
                     warnings += tar.finish()
                 file.flush()
                 os.fsync(descriptor)
@@ -75,7 +89,7 @@ def write_bundle(
     return WrittenBundle(path, warnings)
 
 
-class _Tar:
+class Tar:
     def __init__(self, stream: IO[bytes], mtime: int) -> None:
         self._archive = tarfile.TarFile(fileobj=stream, mode="w", copybufsize=limits.MIB)
         self._mtime = mtime
@@ -105,7 +119,7 @@ class _Tar:
         return header
 
 
-def _add_spec(tar: _Tar, root: Path, suite: Suite, snapshot: Snapshot, masker: Masker) -> list[str]:
+def _add_spec(tar: Tar, root: Path, suite: Suite, snapshot: Snapshot, masker: Masker) -> list[str]:
     files = {*suite.files, *snapshot.files}
     with_secrets = []
     for path in sorted(files, key=lambda path: (path != suite.path, path)):
@@ -134,7 +148,7 @@ def _start_of_text(path: Path) -> bytes:
     return b"" if b"\0" in start else start
 
 
-def _add_logs(tar: _Tar, run: RunResult, masker: Masker) -> list[str]:
+def _add_logs(tar: Tar, run: RunResult, masker: Masker) -> list[str]:
     warnings = []
     runs: Counter[str] = Counter()
     for test in run.tests:
@@ -162,7 +176,7 @@ def _one_name(text: str) -> str:
     return f"{start}~{hashlib.sha256(encoded).hexdigest()[:16]}"
 
 
-def _json(document: Any) -> bytes:
+def json_bytes(document: Any) -> bytes:
     return json.dumps(document, indent=2).encode() + b"\n"
 
 

@@ -2,27 +2,51 @@
 
 from typing import Literal
 
+from faultbox.model.errors import UsageError
 
-def plan(spec: str = "faultbox.star", *, format: Literal["text", "json", "dot"] = "text") -> int:
-    """List a spec's services and tests without starting anything.
+
+def plan(
+    spec: str = "faultbox.star",
+    *,
+    format: Literal["text", "json", "dot"] = "text",
+    coverage: bool = False,
+    suggest: bool = False,
+) -> int:
+    """List a spec's services, tests and leaves without starting anything.
 
     Args:
         spec: The spec file, or a folder that holds faultbox.star.
         format: For people, for scripts, or for Graphviz.
+        coverage: Also show which tests fault each dependency, and those that none does.
+        suggest: Print a test for each dependency that none faults, to paste into the spec.
 
     Example:
-        faultbox plan --format json
+        faultbox plan --coverage
     """
-    from faultbox.bundle.plan import plan_document, plan_json
-    from faultbox.cli.running import open_spec
-    from faultbox.report.plan import plan_dot, plan_text
-    from faultbox.run.planning import plan_leaves
+    from dataclasses import asdict
 
+    from faultbox.bundle.plan import plan_document
+    from faultbox.bundle.writer import json_bytes
+    from faultbox.cli.running import open_spec
+    from faultbox.report.plan import plan_dot, plan_text, suggestions_text
+    from faultbox.run.dependency_coverage import dependency_coverage
+    from faultbox.run.planning import plan_leaves
+    from faultbox.run.suggestions import suggest_tests
+
+    if suggest and format == "dot":
+        raise UsageError("--suggest has no place in a graph", "Use --format text or json.")
     loaded = open_spec(spec)
-    plan_leaves(loaded)
-    suite = loaded.suite
+    leaves = plan_leaves(loaded)
+    document = plan_document(loaded.suite)
+    dependencies = dependency_coverage(loaded, leaves) if coverage or suggest else []
+    if coverage:
+        document["coverage"] = [asdict(each) for each in dependencies]
+    if suggest:
+        document["suggestions"] = suggest_tests(loaded, dependencies)
     if format == "json":
-        print(plan_json(suite).decode(), end="")
+        print(json_bytes(document).decode(), end="")
+    elif format == "dot":
+        print(plan_dot(document))
     else:
-        print((plan_dot if format == "dot" else plan_text)(plan_document(suite)))
+        print((suggestions_text if suggest else plan_text)(document))
     return 0

@@ -8,9 +8,11 @@ from pathlib import Path
 from faultbox.faults.choices import new_seed
 from faultbox.model.errors import UsageError
 from faultbox.model.results import RunResult, TestResult
+from faultbox.model.shards import Shard
 from faultbox.report.progress import Progress, show_summary
 from faultbox.report.terminal import note, printable, say, warn
 from faultbox.run.campaign import Campaign
+from faultbox.run.pool import InTurn, SideBySide
 from faultbox.run.recording import Outputs, Recording
 from faultbox.run.runner import Job, Runner
 from faultbox.spec import Spec, load_spec
@@ -40,29 +42,32 @@ def run_jobs(
     after_each: Callable[[TestResult], None] = lambda result: None,
     campaign: Campaign = _ONE_RUN,
     show_passing_runs: bool = False,
+    workers: int = 1,
+    shard: Shard | None = None,
 ) -> RunResult:
     """Runs, prints and records. `rerun` starts the replay line when no bundle is written."""
-    run = RunResult(seed, runner.options, datetime.now(UTC))
+    run = RunResult(seed, runner.options, datetime.now(UTC), shard=shard)
     began, progress = time.monotonic_ns(), Progress()
     runner.notify = note
-    with runner:
-        recording = Recording(outputs, runner.spec.suite, run, runner.scratch, rerun)
+    with (
+        SideBySide(runner, campaign, jobs, workers)
+        if workers > 1 and jobs
+        else InTurn(runner, campaign, jobs)
+    ) as pool:
+        recording = Recording(outputs, runner.spec.suite, run, pool.scratch, rerun)
         say(f"Seed: {seed}")
-        for notice in runner.detection.notices():
+        for notice in pool.notices:
             note(notice)
 
         def show(result: TestResult) -> None:
             progress.show(result, recording.masker().text)
 
-        for job in jobs:
-            for result in campaign.results(
-                runner, job, show if show_passing_runs else lambda _: None
-            ):
-                run.tests.append(result)
-                show(result)
-                after_each(result)
+        for result in pool.results(show if show_passing_runs else lambda _: None):
+            run.tests.append(result)
+            show(result)
+            after_each(result)
         run.duration_ms = (time.monotonic_ns() - began) // 1_000_000
-        run.detection = runner.detection.describe()
+        run.detection = pool.detection()
         try:
             recording.finish()
         finally:

@@ -26,6 +26,8 @@ def test(
     strict_determinism: bool | None = None,
     allow: Sequence[str] = (),
     verify_determinism: int | None = None,
+    jobs: int = 1,
+    shard: str | None = None,
     dry_run: bool = False,
 ) -> int:
     """Run a spec's tests and write a bundle.
@@ -51,6 +53,8 @@ def test(
         allow: Tolerate leaks of this category: clock, rand, dns, network-unmediated or
             fs-unmediated. Several can be joined with commas.
         verify_determinism: Run each test N times on one seed, and fail it if the runs differ.
+        jobs: Run this many leaves side by side, each worker in its own network namespace.
+        shard: Run only share K of N, written K/N. `faultbox merge` joins the bundles.
         dry_run: List the tests that would run, and start nothing.
 
     Example:
@@ -60,11 +64,13 @@ def test(
     from faultbox.cli.options import allowed_categories, check_against, checked_runs
     from faultbox.cli.running import checked_seed, open_spec, run_jobs
     from faultbox.model.results import RunOptions
-    from faultbox.report.terminal import printable
+    from faultbox.report.terminal import note, printable
     from faultbox.run.campaign import Campaign, job_for
     from faultbox.run.planning import plan_leaves
+    from faultbox.run.pool import check_workers
     from faultbox.run.recording import Outputs
     from faultbox.run.selection import select_leaves
+    from faultbox.run.sharding import take_share
     from faultbox.run.verify import VerifyingRunner
 
     if bundle is not None and no_bundle:
@@ -83,9 +89,16 @@ def test(
     check_against(loaded.suite.contract, options)
     if not loaded.suite.tests:
         raise SpecError(f"{spec} has no tests", "Define a function whose name starts with test_.")
-    jobs = [job_for(loaded.suite, leaf, seed) for leaf in select_leaves(plan_leaves(loaded), test)]
+    check_workers(jobs, loaded.suite)
+    work = [job_for(loaded.suite, leaf, seed) for leaf in select_leaves(plan_leaves(loaded), test)]
+    campaign, share = Campaign(runs, explore), None
+    if shard is not None:
+        share, work = take_share(shard, loaded.suite, work, campaign)
+        empty = "" if work else ", so there is nothing to run here"
+        note(f"shard {share} has {len(work)} of {share.total} leaves{empty}")
     if dry_run:
-        print("\n".join(printable(job.leaf.name) for job in jobs))
+        for job in work:
+            print(printable(job.leaf.name))
         return 0
     check_before_tests(loaded.suite)
     outputs = Outputs(
@@ -104,10 +117,12 @@ def test(
         rerun += [f"--explore={explore}", *([f"--runs={runs}"] if runs else [])]
     return run_jobs(
         VerifyingRunner(loaded, options),
-        jobs,
+        work,
         seed,
         outputs,
         rerun,
-        campaign=Campaign(runs, explore),
+        campaign=campaign,
+        workers=jobs,
+        shard=share,
         show_passing_runs=show == "all" or (show is None and explore is None),
     ).exit_code

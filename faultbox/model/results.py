@@ -9,6 +9,7 @@ from typing import Any, Literal
 from faultbox.model.determinism import Category, Telemetry
 from faultbox.model.errors import Code, Location
 from faultbox.model.services import Stream
+from faultbox.model.shards import Shard
 
 # For each decision point, what was chosen at each occurrence. Zero is the simplest choice.
 Choices = dict[str, list[int]]
@@ -177,6 +178,7 @@ class RunResult:
     tests: list[TestResult] = field(default_factory=list)
     # Which leak detectors ran, how they were fed and what they missed, for env.json.
     detection: dict[str, Any] = field(default_factory=dict)
+    shard: Shard | None = None
 
     def count(self, outcome: Outcome) -> int:
         return sum(test.verdict.outcome.counts_as is outcome for test in self.tests)

@@ -71,7 +71,7 @@ class Interrupts:
         self._current: Ending | None = None
 
     def __enter__(self) -> "Interrupts":
-        wanted = [each for each in _INTERRUPTS if not _is_under_nohup(each)]
+        wanted = interrupt_signals()
         self._before = {number: signal.signal(number, self._handle) for number in wanted}
         return self
 
@@ -90,6 +90,10 @@ class Interrupts:
         if self._current:
             # Not here: the interrupted code may hold the future's lock.
             self._loop.call_soon_threadsafe(self._current.end, INTERRUPTED)
+
+
+def interrupt_signals() -> list[signal.Signals]:
+    return [each for each in _INTERRUPTS if not _is_under_nohup(each)]
 
 
 def errored(error: FaultboxError) -> Verdict:

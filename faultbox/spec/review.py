@@ -48,7 +48,9 @@ def lint(sources: Sources) -> Iterator[tuple[Location, str]]:
         tokens = tokenize(as_text(content).replace("\r", "\n") + "\n")
         tree = starlark.parse(source.name, "".join(token.text for token in tokens), DIALECT)
         for found in tree.lint():
-            if found.severity != starlark.EvalSeverity.Disabled:
+            # Here a load means the same wherever it stands.
+            harmless = found.short_name == "misplaced-load"
+            if found.severity != starlark.EvalSeverity.Disabled and not harmless:
                 line = found.resolved_location.span.begin.line + 1
                 yield Location(source.name, line), f"{found.problem} ({found.short_name})"
 

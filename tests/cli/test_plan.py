@@ -30,3 +30,63 @@ def test_the_json_plan_is_the_one_in_the_bundle(project):
     plan = project.faultbox("plan", "--format=json").expect(0).stdout
     assert plan.encode() == members(project.folder / "run.fb")["plan.json"]
     assert [test["name"] for test in json.loads(plan)["tests"]] == ["test_a", "test_b"]
+
+
+STACK = """
+load("lib/stores.star", "stores")
+
+queue = service("the-queue", "true")
+front = service("api", "true", interface("main", "http", 8080), depends_on = stores + [queue])
+
+assume(lambda choices: choices.get("n") != 2)
+
+def test_cache():
+    choose("n", [1, 2])
+    fault_start(front, connect = deny("ECONNREFUSED", to = stores[0].main))
+
+def test_only_traces():
+    trace_start(queue, syscalls = ["write"])
+"""
+STORES = """
+stores = [
+    service(name, "true", interface("main", "redis", port))
+    for name, port in [("cache", 7001), ("db", 7002)]
+]
+"""
+
+
+def write_stack(project, folder="."):
+    project.write(f"{folder}/lib/stores.star", STORES)
+    return project.write(f"{folder}/faultbox.star", STACK)
+
+
+def test_leaves_and_coverage(project):
+    write_stack(project)
+    text = project.faultbox("plan", "--coverage").expect(0).stdout
+    assert "    test_cache[n=1]\n    test_cache[n=2] (pruned: " in text
+    assert "(1 of 3):\n  api -> cache: test_cache\n  api -> db: no test faults it\n" in text
+    dot = project.faultbox("plan", "--coverage", "--format=dot").expect(0).stdout
+    assert '"test_cache" -> "test_cache[n=1]";' in dot
+    assert '"api" -> "cache";' in dot and '"api" -> "db" [color=red' in dot
+
+
+def test_pasted_suggestions_load_and_close_the_gaps(project):
+    spec = write_stack(project)
+    spec.write_text(STACK + project.faultbox("plan", "--suggest", "--coverage").expect(0).stdout)
+    assert "0 error(s), 0 warning(s)" in project.faultbox("check").expect(0).stderr
+    assert "faulted (3 of 3)" in project.faultbox("plan", "--coverage").expect(0).stdout
+
+
+def test_the_json_plan_is_the_same_in_any_folder_and_run(project):
+    flags = ("--format=json", "--coverage", "--suggest")
+    first, second = (
+        project.faultbox("plan", write_stack(project, folder), *flags, env={"PYTHONHASHSEED": seed})
+        for folder, seed in [("one", "1"), ("else/where", "2")]
+    )
+    assert first.expect(0).stdout == second.expect(0).stdout
+
+
+def test_a_plan_past_the_limit_starts_nothing(project):
+    huge = "def test_c():\n    [choose('c%d' % n, range(10)) for n in range(30)]"
+    assert "more than 10000 leaves" in project.run_spec(SPEC + huge).expect(1).stderr
+    assert [each.name for each in project.folder.iterdir()] == ["faultbox.star"]
