@@ -35,7 +35,7 @@ def run(
 
     example = "For example: faultbox run --fault write=EIO:20% -- ./server"
     if bool(command) == (pid is not None):
-        raise UsageError("name either the program to run after --, or a --pid", example)
+        raise UsageError("name the program to run after --, or else a --pid", example)
     if (pid is None) != (for_ is None):
         raise UsageError("--pid and --for go together", "For example: --pid 4242 --for 30s")
     if not fault:

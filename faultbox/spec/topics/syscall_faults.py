@@ -223,7 +223,8 @@ def _open_for_run(
             f"To keep the rules armed, use {kind}_start().",
         )
     if call.name == "fault" and protocol_faults.names_interface(call):
-        return [call.live.arm_proxy(protocol_faults.fault_on_interface(call))]
+        fault = protocol_faults.fault_on_interface(call)
+        return [call.live.arm_proxy(fault)]
     return _arm(call, read_targets(call), read_rules)
 
 
