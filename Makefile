@@ -6,10 +6,10 @@ IMAGE ?= faultbox
 
 # Debian packages. With PACKAGE:PROGRAM, the program will do wherever it came from.
 DEMO_PACKAGES := gcc:$(firstword $(CC)) libc6-dev libseccomp2
-TEST_PACKAGES := $(DEMO_PACKAGES) git:git golang-go:go python3-bpfcc \
+TEST_PACKAGES := $(DEMO_PACKAGES) gh:gh git:git golang-go:go python3-bpfcc \
 	curl:curl nginx-light:nginx wrk:wrk \
 	openssl:openssl postgresql redis-server:redis-server \
-	strace:strace
+	chromium:chromium strace:strace
 
 SHIM := faultbox/linux/faultbox-shim
 # The folder is listed too, so that removing a file counts as a change.
@@ -17,13 +17,13 @@ SHIM_SOURCES := faultbox/linux/shim $(wildcard faultbox/linux/shim/*.[ch]) scrip
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH"
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench image clean demo-packages test-packages compose-package
+.PHONY: demo test lint bench image clean bytecode demo-packages test-packages compose-package
 .NOTPARALLEL:
 
 demo: demo-packages $(VENV)/.installed $(SHIM)
 	@$(IN_VENV) scripts/demo
 
-test: test-packages compose-package $(VENV)/.installed-dev $(SHIM)
+test: test-packages compose-package $(VENV)/.installed-dev $(SHIM) bytecode
 	$(IN_VENV) python -m pytest $(PYTEST_ARGS)
 
 lint: demo-packages $(VENV)/.installed-dev
@@ -33,7 +33,7 @@ lint: demo-packages $(VENV)/.installed-dev
 	$(VENV)/bin/mypy --strict --package image.entrypoint
 	$(VENV)/bin/lint-imports
 
-bench: test-packages $(VENV)/.installed $(SHIM)
+bench: test-packages $(VENV)/.installed $(SHIM) bytecode
 	$(IN_VENV) sh -ec 'for benchmark in bench/*.py; do python "$$benchmark"; done'
 
 image:
@@ -44,6 +44,10 @@ clean:
 		.pytest_cache .ruff_cache
 	find faultbox image tests -name __pycache__ -prune -exec rm -rf {} +
 	if [ -f $(VENV)/pyvenv.cfg ]; then rm -rf $(VENV); fi
+
+# As pip would. With PYTHONDONTWRITEBYTECODE set, each of many starts would otherwise compile it all.
+bytecode:
+	@$(VENV)/bin/python -m compileall -q faultbox
 
 demo-packages:
 	@scripts/install-packages $(DEMO_PACKAGES)

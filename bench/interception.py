@@ -1,4 +1,4 @@
-"""What one intercepted write costs the service, beside strace injecting the same fault."""
+"""What one intercepted write costs the service, beside strace and a bare listener."""
 
 import socket
 import sys
@@ -11,10 +11,10 @@ from kit import Goal, compare, compile_c, free_port, run_spec, serving
 CALLS = 30_000
 SPEC = """
 loop = service("loop", "./write_loop", interface("main", "tcp", {port}),
-               args = ["{port}", "data.log"])
+               args = ["{port}", "data.log"], syscalls = ["write"])
 
 def test_cost():
-    print("result:", fault(loop, write = {rule}, run = lambda: loop.send(data = "{calls}")))
+    print("result:", fault(loop, {rule}, run = lambda: loop.send(data = "{calls}")))
 """
 
 
@@ -30,16 +30,19 @@ def under_faultbox(folder: Path, rule: str, denied: float) -> float:
     return microseconds(run_spec(folder, spec), denied)
 
 
-def under_strace(folder: Path, file: str, denied: float) -> float:
+def under(folder: Path, wrapper: list[object], denied: float) -> float:
     port = free_port()
-    strace = ["strace", "-f", "--seccomp-bpf", "-o", folder / "strace.out", "-P", folder / file]
-    strace += ["-e", "trace=write", "-e", "inject=write:error=EIO"]
     with (
-        serving([*strace, folder / "write_loop", port, folder / "data.log"], port),
+        serving([*wrapper, folder / "write_loop", port, folder / "data.log"], port),
         socket.create_connection(("127.0.0.1", port)) as connection,
     ):
         connection.sendall(b"%d\n" % CALLS)
         return microseconds(connection.recv(64).decode(), denied)
+
+
+def under_strace(folder: Path, file: str, denied: float) -> float:
+    strace = ["strace", "-f", "--seccomp-bpf", "-o", folder / "strace.out", "-P", folder / file]
+    return under(folder, [*strace, "-e", "trace=write", "-e", "inject=write:error=EIO"], denied)
 
 
 def main() -> None:
@@ -48,13 +51,17 @@ def main() -> None:
         compile_c("write_loop", folder)
         faultbox = partial(under_faultbox, folder)
         cases = {
+            "bare C loop": partial(under, folder, [compile_c("bare_notify", folder)], 0),
+            "no rule on the call": partial(faultbox, 'mkdir = deny("EIO")', 0),
             "strace, let through": partial(under_strace, folder, "other.log", 0),
-            "let through": partial(faultbox, 'deny("EIO", path = "other.log")', 0),
-            "denied and recorded": partial(faultbox, 'deny("EIO", path = "data.log")', 1),
+            "let through": partial(faultbox, 'write = deny("EIO", path = "other.log")', 0),
+            "denied and recorded": partial(faultbox, 'write = deny("EIO", path = "data.log")', 1),
             "strace, denied": partial(under_strace, folder, "data.log", 1),
-            "decided in Python": partial(faultbox, 'deny("EIO", probability = "50%")', 0.5),
+            "decided in Python": partial(faultbox, 'write = deny("EIO", probability = "50%")', 0.5),
         }
         goals = [
+            Goal("no rule on the call", "bare C loop", at_most=1.2),
+            Goal("let through", "bare C loop", at_most=2),
             Goal("let through", "strace, let through", at_most=1 / 3),
             Goal("denied and recorded", "strace, denied", at_most=0.5),
             Goal("decided in Python", "strace, denied", at_most=2),

@@ -1,4 +1,4 @@
-"""Redis's throughput while it is watched for leaks, against running alone."""
+"""Redis's throughput while it is watched for leaks, and under a rule too, against running alone."""
 
 import subprocess
 import sys
@@ -15,6 +15,7 @@ redis = service("redis", "redis-server", interface("main", "redis", {port}),
                 args = ["--port", "{port}", "--save", ""])
 
 def test_watched():
+    {arming}
     print("ready")
     for _ in range(50):
         sleep("500ms")
@@ -36,9 +37,9 @@ def native(folder: Path) -> float:
         return requests_a_second(port)
 
 
-def watched(folder: Path) -> float:
+def watched(folder: Path, arming: str = "pass") -> float:
     port = free_port()
-    (folder / "faultbox.star").write_text(SPEC.format(port=port))
+    (folder / "faultbox.star").write_text(SPEC.format(port=port, arming=arming))
     command = [sys.executable, "-m", "faultbox", "test", "--no-bundle"]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as faultbox:
         assert faultbox.stderr
@@ -59,8 +60,17 @@ def watched(folder: Path) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        cases = {"native": partial(native, folder), "watched at L1": partial(watched, folder)}
-        compare(cases, "requests/s", [Goal("watched at L1", "native", at_least=0.85)])
+        idle_rule = 'fault_start(redis, write = deny("EIO", path = "*.aof"))'
+        cases = {
+            "native": partial(native, folder),
+            "watched at L1": partial(watched, folder),
+            "under an idle write rule": partial(watched, folder, idle_rule),
+        }
+        goals = [
+            Goal("watched at L1", "native", at_least=0.85),
+            Goal("under an idle write rule", "native", at_least=0.4),
+        ]
+        compare(cases, "Redis requests/s", goals)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,10 @@ def compare(cases: Mapping[str, Callable[[], float]], unit: str, goals: Sequence
 
 def compile_c(name: str, folder: Path) -> Path:
     source, program = Path(__file__).with_name(f"{name}.c"), folder / name
-    subprocess.run(["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", program, source], check=True)
+    subprocess.run(
+        ["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-o", program, source],
+        check=True,
+    )
     return program
 
 

@@ -1,25 +1,22 @@
 """Which kind of target serves which kind of source."""
 
-from collections.abc import Callable
+from pkgutil import resolve_name
 
 from faultbox.model.mocks import Mock
 from faultbox.model.services import Service
 from faultbox.model.sources import Attached, Container, Program, Remote
-from faultbox.targets.attach.target import AttachedTarget
 from faultbox.targets.base import Surroundings, Target
-from faultbox.targets.container import ContainerTarget
-from faultbox.targets.mock.target import MockTarget
-from faultbox.targets.process import ProcessTarget
-from faultbox.targets.remote import RemoteTarget
 
-KINDS: dict[type, Callable[[Service, Surroundings], Target]] = {
-    Program: ProcessTarget,
-    Attached: AttachedTarget,
-    Remote: RemoteTarget,
-    Container: ContainerTarget,
-    Mock: MockTarget,
+# Each is imported when a spec first needs it.
+KINDS: dict[type, str] = {
+    Program: "faultbox.targets.process:ProcessTarget",
+    Attached: "faultbox.targets.attach.target:AttachedTarget",
+    Remote: "faultbox.targets.remote:RemoteTarget",
+    Container: "faultbox.targets.container:ContainerTarget",
+    Mock: "faultbox.targets.mock.target:MockTarget",
 }
 
 
 def create_target(service: Service, surroundings: Surroundings) -> Target:
-    return KINDS[type(service.source)](service, surroundings)
+    target: Target = resolve_name(KINDS[type(service.source)])(service, surroundings)
+    return target
