@@ -88,7 +88,7 @@ def test_the_same_failure_is_reproduced_and_another_is_new(tool, tmp_path, monke
     assert "orders" in capsule.read().oracle.failure_signature
 
     local = {"CI": "", "LC_ALL": "C", "XDG_STATE_HOME": str(tmp_path / "state")}
-    for name, code in (("orders", 0), ("orders_too", 1)):
+    for name, code in (("orders", 0), ("orders_too", 2)):
         project = checkout(tmp_path / f"l'été {code}", files, name)
         run = project.faultbox("capsule", "replay", capsule.folder, env=local).expect(code)
         assert count in run.stdout + run.stderr
