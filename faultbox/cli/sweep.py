@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 from faultbox.model.errors import UsageError
 
+_FOR_ERRORS = "a service must use a file or call another service"
+_FOR_POWER_CUTS = "a service that Faultbox starts must change a file in ${FAULTBOX_DATA_DIR}"
+
 
 def sweep(
     spec: str = "faultbox.star",
     *,
     test: Sequence[str] = (),
+    crash: bool = False,
     runs: int = 200,
     time: str = "10m",
     seed: int | None = None,
@@ -20,6 +24,7 @@ def sweep(
     Args:
         spec: The spec file, or a folder that holds faultbox.star.
         test: The tests to sweep: a name with or without test_, a glob, or ~regex.
+        crash: Try a power cut at each durability point, in place of errors.
         runs: Try at most this many faults, spread over the points.
         time: Start no further run after this long.
         seed: The source of every random decision. By default a new one.
@@ -50,7 +55,7 @@ def sweep(
     leaves = select_leaves(plan_leaves(loaded), test)
     check_before_tests(loaded.suite)
     runner, progress = Runner(loaded, RunOptions()), Progress()
-    search = Sweep(runner, budget)
+    search = Sweep(runner, budget, crash)
     outputs = Outputs(bundle=not dry_run, bundle_path=bundle, inputs=(lock_path(loaded.suite),))
 
     def show(*lines: str) -> None:
@@ -74,7 +79,7 @@ def sweep(
         if not any(baseline.sites for baseline in search.baselines):
             raise UsageError(
                 "there is no point where a fault could land",
-                "While the test's body runs, a service must use a file or call another service.",
+                f"While the test's body runs, {_FOR_POWER_CUTS if crash else _FOR_ERRORS}.",
             )
         if dry_run:
             return ExitCode.PASSED

@@ -46,6 +46,7 @@ class SupervisedTarget(Target):
         self._proxying: Redirector | ProxyAddresses | None = None
         self._controls: Controls | None = None
         self._seccomp_filter = b""
+        self._last_saved_lines: list[str] = []
         self._stopping = False
         self._may_have_daemonised = False
 
@@ -145,6 +146,7 @@ class SupervisedTarget(Target):
 
     def resume(self) -> None:
         assert self.link
+        self._last_saved_lines = []
         self._engage(self.link, running=True)
 
     def suspend(self) -> None:
@@ -188,10 +190,11 @@ class SupervisedTarget(Target):
         )
 
     def last_lines(self) -> list[str]:
-        return [line for output in self._outputs.values() for line in output.last_lines(5)]
+        lines = [line for output in self._outputs.values() for line in output.last_lines(5)]
+        return lines or self._last_saved_lines
 
     def save_logs(self) -> list[ServiceLog]:
-        name = self.service.name
+        name, self._last_saved_lines = self.service.name, self.last_lines()
         logs = [ServiceLog(name, s, self.surroundings.folder / f"{name}.{s}") for s in _STREAMS]
         for log in logs:
             self._outputs[log.stream].move_to(log.path)
@@ -248,6 +251,7 @@ class SupervisedTarget(Target):
             link.signal(signal.SIGKILL)
             link.sync()
             time.sleep(_POLL)
+        link.sync()
         for output in self._outputs.values():
             output.drain()
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import stat
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,8 +22,11 @@ _SYNC_ALL = ("sync", "syncfs")
 _REMOVALS = (*FAMILIES["unlink"], *FAMILIES["rename"])
 _ON_FILES = (*FAMILIES["fsync"], *FAMILIES["write"], *_REMOVALS)
 _FILE_STATE = re.compile(rb"pos:\s*(\d+)\nflags:\s*([0-7]+)")
-_RWF_SYNCS, _RWF_APPEND, _RENAME_KEEPS_BOTH = 0x6, 0x10, 0x3
+_MOUNT = re.compile(rb"mnt_id:\s*(\d+)")
+_RWF_SYNCS, _RWF_APPEND = 0x6, 0x10
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _CURRENT_POSITION = 2**64 - 1
+_ADVICE = "Run as root, with free space in TMPDIR."
 
 
 class Durability:
@@ -50,6 +54,8 @@ class Durability:
         self._lock = threading.Lock()
         # The inodes whose copy holds every write that they have had.
         self._clean: set[int] = set()
+        # Files that may be going away, held open so that no new file gets their inode's number.
+        self._pinned: dict[int, int] = {}
         store.mkdir(exist_ok=True)
 
     def before(self, question: Question) -> bool:
@@ -64,35 +70,46 @@ class Durability:
     def cut_power(self) -> int:
         """Once the service is dead. Returns how many files lost something."""
         changed = 0
-        with self._lock:
-            for file in self._files(os.O_RDWR):
-                copy = self._copy_of(file)
-                if not _same_content(file, copy):
-                    changed += 1
-                    os.ftruncate(file, 0)
-                    with contextlib.suppress(FileNotFoundError), copy.open("rb") as durable:
-                        _pour(durable.fileno(), file)
+        try:
+            with self._lock:
+                self._forget_removed()
+                names = Counter(os.fstat(file).st_ino for file in self._files())
+                for file in self._files():
+                    status, copy = os.fstat(file), self._copy_of(file)
+                    # A file that also has a name elsewhere may be one of the user's own.
+                    if status.st_nlink == names[status.st_ino] and not _same_content(file, copy):
+                        changed += 1
+                        _restore(file, copy)
+        except OSError as error:
+            message = f"a power cut cannot be staged: {error.strerror}"
+            raise InjectionError(message, _ADVICE) from error
         return changed
 
     def close(self) -> None:
+        with self._lock:
+            while self._pinned:
+                os.close(self._pinned.popitem()[1])
         shutil.rmtree(self._store, ignore_errors=True)
 
     def _note(self, question: Question) -> None:
         name = question.call.syscall
         try:
             with self._lock:
+                # A call that was held may be let go long after a crash has killed its caller.
+                os.stat(self._carrier.proc.path(str(question.call.thread)))
+                self._forget_removed()
                 if name in _SYNC_ALL:
-                    for file in self._files(os.O_RDONLY):
+                    for file in self._files():
                         self._keep(file)
                 elif name in _REMOVALS:
-                    self._forget(question)
+                    self._on_removal(question.call.paths)
                 else:
                     self._on_descriptor(question)
         except (FileNotFoundError, ProcessLookupError, NotADirectoryError):
             pass  # The caller or its file is gone.
         except OSError as error:
             message = f"what a service has made durable cannot be tracked: {error.strerror}"
-            self._on_error(InjectionError(message, "Run as root, with free space in TMPDIR."))
+            self._on_error(InjectionError(message, _ADVICE))
         self._carrier.proceed(question.id)
 
     def _on_descriptor(self, question: Question) -> None:
@@ -127,17 +144,28 @@ class Durability:
         offset = args[3] if name.startswith("pwrite") and args[3] != _CURRENT_POSITION else position
         return offset if offset < 2**63 else None
 
-    def _forget(self, question: Question) -> None:
+    def _on_removal(self, paths: tuple[bytes, ...]) -> None:
+        """The call may yet fail, or never be made, so nothing is forgotten here."""
+        source = self._root + os.fsdecode(paths[0])
+        if not paths[0].startswith(self._prefix) and stat.S_ISREG(os.lstat(source).st_mode):
+            # Syncs elsewhere are not tracked, so what comes from there counts as durable.
+            with _closing(os.open(source, _READ)) as file:
+                if _mount_of(file) == self._own_mount():
+                    self._keep(file)
+        is_move_within = all(path.startswith(self._prefix) for path in paths)
+        for path in paths[-1:] if is_move_within else paths:
+            file = os.open(self._root + os.fsdecode(path), os.O_PATH | os.O_NOFOLLOW)
+            inode = os.fstat(file).st_ino
+            if not self._copy_of(file).exists() or self._pinned.setdefault(inode, file) != file:
+                os.close(file)
+
+    def _forget_removed(self) -> None:
         """A freed inode's number is soon given to a new file, which has never been synced."""
-        call = question.call
-        if call.syscall == "renameat2" and question.args[4] & _RENAME_KEEPS_BOTH:
-            return
-        # For a rename, this also raises if there is nothing to rename.
-        statuses = [os.lstat(self._root + os.fsdecode(path)) for path in call.paths]
-        doomed = statuses[-1]
-        if doomed.st_nlink == 1 and len({each.st_ino for each in statuses}) == len(statuses):
-            self._clean.discard(doomed.st_ino)
-            (self._store / str(doomed.st_ino)).unlink()
+        for inode, file in list(self._pinned.items()):
+            if not os.fstat(file).st_nlink:
+                self._clean.discard(inode)
+                self._copy_of(file).unlink(missing_ok=True)
+                os.close(self._pinned.pop(inode))
 
     def _keep(self, file: int) -> None:
         with self._copy_of(file).open("wb") as copy:
@@ -147,14 +175,38 @@ class Durability:
     def _copy_of(self, file: int) -> Path:
         return self._store / str(os.fstat(file).st_ino)
 
-    def _files(self, flags: int) -> Iterator[int]:
-        """Each regular file, opened without following a link."""
+    def _own_mount(self) -> list[bytes]:
+        with _closing(os.open(self._folder, os.O_PATH)) as folder:
+            return _mount_of(folder)
+
+    def _files(self) -> Iterator[int]:
+        """Each regular file, but none behind a link or in a volume that is mounted inside."""
+        mount = self._own_mount()
         for _, _, names, folder in os.fwalk(self._folder):
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
                     if stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode):
-                        with _closing(os.open(name, flags | os.O_NOFOLLOW, dir_fd=folder)) as file:
-                            yield file
+                        with _closing(os.open(name, _READ, dir_fd=folder)) as file:
+                            if _mount_of(file) == mount:
+                                yield file
+
+
+def _mount_of(descriptor: int) -> list[bytes]:
+    return _MOUNT.findall(Path(f"/proc/self/fdinfo/{descriptor}").read_bytes())
+
+
+def _restore(file: int, copy: Path) -> None:
+    mode = stat.S_IMODE(os.fstat(file).st_mode)
+    if is_read_only := not mode & stat.S_IWUSR:
+        os.fchmod(file, mode | stat.S_IWUSR)
+    with (
+        _closing(os.open(f"/proc/self/fd/{file}", os.O_WRONLY | os.O_TRUNC)) as emptied,
+        contextlib.suppress(FileNotFoundError),
+        copy.open("rb") as durable,
+    ):
+        _pour(durable.fileno(), emptied)
+    if is_read_only:
+        os.fchmod(file, mode)
 
 
 @contextlib.contextmanager

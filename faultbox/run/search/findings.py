@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from faultbox.model.errors import Code
 from faultbox.model.results import Outcome, TestResult
+from faultbox.run.outages import NOT_BACK
 from faultbox.run.search.injection import LABEL, Injection
 from faultbox.trace.log import read_events
 
@@ -48,6 +49,8 @@ def judge(fault: Injection, result: TestResult, baseline: TestResult) -> Trial:
         return Trial(fault, result, Kind.UNDECIDED, cause)
     if not any(report.hits for report in result.faults if report.label == LABEL):
         return Trial(fault, result, Kind.MISSED, cause)
+    if verdict.reason.startswith("service ") and NOT_BACK in verdict.reason:
+        return Trial(fault, result, Kind.CRASH, verdict.reason.splitlines()[0])
     if crashes := sorted(_crashes(result) - _crashes(baseline)):
         return Trial(fault, result, Kind.CRASH, "; ".join(crashes))
     return Trial(fault, result, _kind(result, baseline), cause)

@@ -15,14 +15,14 @@ from faultbox.model.errors import BundleError, SpecError
 from faultbox.model.live import Live
 from faultbox.model.protocol_rules import Drop, DropReply, Error, ProtocolFault, ProtocolRule
 from faultbox.model.results import Choices
-from faultbox.model.rules import Action, Deny, Record, Short, SyscallRule
+from faultbox.model.rules import Action, Deny, PowerCut, Record, Short, SyscallRule
 from faultbox.model.services import Interface, Service
 from faultbox.model.suite import Suite
 from faultbox.protocols import codec
 
 # Tells these rules from the test's own, in reports and events.
 LABEL = "added by sweep"
-TRACE, SHORT = "trace", "short"
+TRACE, SHORT, POWER_CUT = "trace", "short", "power_cut"
 
 
 class _Injection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -35,7 +35,7 @@ class _Injection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
 class CallInjection(_Injection, frozen=True, tag="syscall"):
     service: str
     syscall: str
-    # An errno, SHORT or TRACE.
+    # An errno, SHORT, POWER_CUT or TRACE.
     action: str = TRACE
     path: str | None = None
     # A service and its interface.
@@ -49,7 +49,7 @@ class CallInjection(_Injection, frozen=True, tag="syscall"):
 
     def rule(self, suite: Suite) -> SyscallRule:
         _service(suite, self.service)
-        special: dict[str, Action] = {TRACE: Record(), SHORT: Short(1)}
+        special: dict[str, Action] = {TRACE: Record(), SHORT: Short(1), POWER_CUT: PowerCut()}
         unbound = replace(
             unbound_rule(special.get(self.action) or Deny(self.action)),
             path=self.path,
@@ -61,12 +61,11 @@ class CallInjection(_Injection, frozen=True, tag="syscall"):
         return syscall_rule(self.syscall, unbound, {})
 
     def starlark(self) -> str:
-        words = ["1" if self.action == SHORT else _quoted(self.action)]
+        special = {SHORT: (SHORT, ["1"]), POWER_CUT: (POWER_CUT, [])}
+        name, words = special.get(self.action, ("deny", [_quoted(self.action)]))
         words += [f"path = {_quoted(self.path)}"] if self.path else []
         words += [f"to = {_reference(*self.to)}"] if self.to else []
-        action = (
-            f"{SHORT if self.action == SHORT else 'deny'}({', '.join(words)}, nth = {self.nth})"
-        )
+        action = f"{name}({', '.join(words)}, nth = {self.nth})"
         return f"fault_start({_variable(self.service)}, {self.syscall} = {action})"
 
 
@@ -110,6 +109,8 @@ def filter_needs(suite: Suite, choices: Choices) -> Iterator[coverage.FilterTooN
     for each in _injections(ChoiceRecord(0, choices)):
         if isinstance(each, CallInjection):
             name, calls = each.service, frozenset(resolve(each.syscall))
+            if each.action == POWER_CUT:
+                calls |= {coverage.DURABILITY}
         else:
             name, calls = each.caller, frozenset([coverage.PROXYING])
         yield coverage.FilterTooNarrow(_service(suite, name).name, calls)

@@ -17,7 +17,14 @@ from faultbox.model.services import DATA_DIR_PLACEHOLDER, Interface
 from faultbox.model.sources import Attached, Container, Program
 from faultbox.model.suite import Suite
 from faultbox.protocols import codec
-from faultbox.run.search.injection import LABEL, SHORT, CallInjection, Injection, RequestInjection
+from faultbox.run.search.injection import (
+    LABEL,
+    POWER_CUT,
+    SHORT,
+    CallInjection,
+    Injection,
+    RequestInjection,
+)
 from faultbox.trace.log import read_events
 
 _FILE_ERRORS = {
@@ -30,6 +37,8 @@ _FILE_ERRORS = {
     "open": ("EMFILE",),
     "read": ("EIO",),
 }
+# The calls that change what a power cut leaves, or what it takes.
+_DURABILITY_POINTS = ("write", "fsync", "rename", "unlink", "ftruncate", "fallocate")
 _CONNECT_ERRORS = ("ECONNREFUSED", "ETIMEDOUT")
 # Programs also open and read their code and settings, which are not their data.
 _READING = ("open", "read")
@@ -59,8 +68,13 @@ class Site:
                 yield replace(self.template, action=action, nth=nth)
 
 
-def watching(suite: Suite) -> Choices:
+def watching(suite: Suite, crash: bool = False) -> Choices:
     """A record whose rules change nothing, and leave all that `sites_of` needs."""
+    if crash:
+        calls = [
+            CallInjection(name, each) for name in _cuttable(suite) for each in _DURABILITY_POINTS
+        ]
+        return {point: [] for each in calls for point in each.choices}
     watchers: list[Injection] = [
         CallInjection(name, keyword) for name in _callers(suite) for keyword in _FILE_ERRORS
     ]
@@ -69,7 +83,7 @@ def watching(suite: Suite) -> Choices:
     return {point: [] for each in watchers for point in each.choices}
 
 
-def sites_of(suite: Suite, watched: TestResult) -> list[Site]:
+def sites_of(suite: Suite, watched: TestResult, crash: bool = False) -> list[Site]:
     places: dict[str, Places] = {}
     calls: Counter[tuple[str, str, str]] = Counter()
     requests: Counter[RequestInjection] = Counter()
@@ -85,6 +99,8 @@ def sites_of(suite: Suite, watched: TestResult) -> list[Site]:
             route = (fields["source"], (event.service, fields["interface"]))
             if route in protocols and "login" not in fields:
                 requests[RequestInjection(*route, matchers=_matchers(fields))] += 1
+    if crash:
+        return _power_sites(suite, _file_sites(calls, places))
     sites = [*_file_sites(calls, places), *_connection_sites(suite, watched)]
     for request, count in requests.items():
         speaks = request.matchers and Error in codec(protocols[request.caller, request.to]).actions
@@ -119,6 +135,10 @@ def _callers(suite: Suite) -> list[str]:
         for name, service in suite.services.items()
         if service.seccomp and isinstance(service.source, Program | Container | Attached)
     ]
+
+
+def _cuttable(suite: Suite) -> list[str]:
+    return [it for it in _callers(suite) if not isinstance(suite.services[it].source, Attached)]
 
 
 def _routes(suite: Suite) -> list[tuple[str, Interface]]:
@@ -157,6 +177,17 @@ def _file_sites(calls: Counter[tuple[str, str, str]], places: Mapping[str, Place
         if path.startswith("/") and is_data and not is_system:
             counts[CallInjection(service, keyword, path=_glob(path, folders))] += count
     return [Site(each, count, _FILE_ERRORS[each.syscall]) for each, count in counts.items()]
+
+
+def _power_sites(suite: Suite, on_files: list[Site]) -> list[Site]:
+    return [
+        Site(call, site.occurrences, (POWER_CUT,))
+        for site in on_files
+        if isinstance(call := site.template, CallInjection)
+        and call.syscall in _DURABILITY_POINTS
+        and (call.path or "").startswith(DATA_DIR_PLACEHOLDER)
+        and call.service in _cuttable(suite)
+    ]
 
 
 def _glob(path: str, places: Places) -> str:

@@ -21,21 +21,24 @@ class Baseline:
 
 
 class Sweep:
-    def __init__(self, runner: Runner, budget: Budget) -> None:
+    def __init__(self, runner: Runner, budget: Budget, crash: bool = False) -> None:
+        """With `crash`, the faults are power cuts."""
         self.baselines: list[Baseline] = []
         self.trials: list[Trial] = []
         # Why faults were left out, if any were.
         self.stopped = ""
         self._runner = runner
         self._budget = budget
+        self._crash = crash
         self._tried: Counter[tuple[str, Site]] = Counter()
 
     def survey(self, job: Job) -> Iterator[Baseline]:
         """One for each of the job's leaves. Only those that pass are swept."""
         suite = self._runner.spec.suite
-        for leaf, result in self._run(replace(job, choices=watching(suite))):
+        for leaf, result in self._run(replace(job, choices=watching(suite, self._crash))):
             passed = result.verdict.outcome.counts_as is Outcome.PASSED
-            baseline = Baseline(leaf, result, sites_of(suite, result) if passed else [])
+            sites = sites_of(suite, result, self._crash) if passed else []
+            baseline = Baseline(leaf, result, sites)
             self.baselines.append(baseline)
             yield baseline
 
