@@ -52,8 +52,8 @@ class Chart {
       this.stepBars(shown),
       roomy && shown.map((event) =>
         this.causes.get(event).filter((cause) => visibleEvents.has(cause)).map((cause) => this.arrow(cause, event))),
-      this.cursor,
-      this.marks(shown)));
+      this.marks(shown),
+      this.cursor));
   }
 
   axis() {
@@ -118,6 +118,7 @@ class Chart {
     if (x < scrollLeft + 16 || x > scrollLeft + clientWidth - 16) this.viewport.scrollLeft = x - clientWidth / 2;
     return fill(this.cursor,
       svg("circle.ring", { cx: x, cy: laneMiddle(event), r: 12 }),
+      svg(`path.mark.${event.kind}`, { d: KINDS[event.kind].shape, transform: `translate(${x} ${laneMiddle(event)})` }),
       this.causes.get(event).map((cause) => this.arrow(cause, event, "path.arrow.strong")));
   }
 }

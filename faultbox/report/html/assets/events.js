@@ -4,8 +4,8 @@
 const CIRCLE = "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0";
 const TRIANGLE = "M0-6 6 5H-6Z";
 const KINDS = {
-  injected: { label: "Injected faults", shape: "M0-8 8 0 0 8-8 0Z" },
   crash: { label: "Exits", shape: "M-7-4-4-7 0-3 4-7 7-4 3 0 7 4 4 7 0 3-4 7-7 4-3 0Z" },
+  injected: { label: "Injected faults", shape: "M0-8 8 0 0 8-8 0Z" },
   step_failed: { label: "Failed steps", shape: "M-6-6H6L0 6Z" },
   step: { label: "Steps", shape: CIRCLE },
   window: { label: "Fault windows", shape: "M-2-7H2V7H-2Z" },
@@ -33,7 +33,8 @@ function describe(event) {
   const call = words(f.method, f.command, f.path, f.key, f.query);
   const step = /^[→←]/.test(f.summary ?? "") ? call : f.summary ?? call;
   switch (event.type) {
-    case "syscall": return words(f.syscall, f.path, "→", f.decision, f.label && `(${f.label})`);
+    case "syscall":
+      return words(f.syscall, "→", f.decision, f.path && `on ${f.path}`, f.label && `(${f.label})`);
     case "proxy": return words(call, f.source && `from ${f.source}`, "→", f.action);
     case "step_send": return words(step, "to", f.target);
     case "step_recv":

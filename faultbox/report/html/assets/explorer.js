@@ -25,11 +25,12 @@ class Explorer {
 
   toolbar() {
     const rescale = ({ target }) => {
-      this.chart.toScale = target.checked;
+      this.chart.toScale = target.selectedIndex === 1;
       this.redraw();
     };
     return h("div.toolbar", this.search, this.status,
-      h("label.push", h("input", { type: "checkbox", change: rescale }), "Time to scale"),
+      h("select.push", { "aria-label": "Spacing of events", change: rescale },
+        h("option", "Evenly spaced"), h("option", "To scale")),
       h("span.buttons",
         h("button", { "aria-label": "Zoom out", click: () => this.zoomBy(0.5) }, "−"),
         h("button", { "aria-label": "Zoom in", click: () => this.zoomBy(2) }, "+"),

@@ -20,7 +20,7 @@ function verdict(report) {
   return h("div.verdict",
     h(`span.seal.${tone}`, { "aria-hidden": "true" }, sign),
     h("div", h("h1", { tabindex: -1 }, text),
-      h("p.muted", [tally.join(", "), report.spec, `seed ${report.seed}`, when].filter(Boolean).join(" · "))));
+      byline([tally.join(", "), report.spec, `seed ${report.seed}`, when])));
 }
 
 function failures(tests) {
@@ -36,7 +36,7 @@ function failures(tests) {
 
 function matrix(tests) {
   if (!tests.length) return null;
-  const faults = [...new Set(tests.map((test) => test.cell[1]))];
+  const faults = [...new Set(tests.map((test) => test.cell[1]))].sort();
   const cell = (leaves) => {
     if (!leaves) return h("td.muted", "not run");
     const [test] = worstFirst(leaves);

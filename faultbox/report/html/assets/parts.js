@@ -27,6 +27,7 @@ function linkTo(test, seq) {
 }
 
 const testLink = (test) => h("a.name", { href: linkTo(test) }, test.name);
+const byline = (parts) => h("p.muted.byline", parts.filter(Boolean).map((part) => [h("span", part), " "]));
 const notice = (...children) => h("p.notice", children);
 
 function copyButton(label, text, fallback) {
@@ -66,7 +67,7 @@ function faultList(faults) {
       : `hit ${count(fault.hits, "call")}`;
     return h("li", kindIcon(fault.hits ? "injected" : "other"),
       h("span", h("b", `${fault.service}`), " ", h("code", `${rule}`), " ",
-        h("span.muted", fault.hits ? hits : "never fired")));
+        h("span.muted.nowrap", fault.hits ? hits : "never fired")));
   };
   const list = h("ul.faults");
   return h("div", h("h4", "Faults"), list, paged(list, faults, item, 8));

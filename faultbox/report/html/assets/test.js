@@ -18,7 +18,7 @@ function testPage(report, test, explorer) {
     h("div.heading",
       h("div.title", badge(test.outcome), h("h1.name", { tabindex: -1 }, test.name),
         h("span.push", copyButton("Copy link", () => location.href))),
-      h("p.muted", about.filter(Boolean).join(" · "))),
+      byline(about)),
     h(`div.card.padded.failure.${lookOf(test.outcome)[0]}`, explanation(test)),
     section("timeline", "Timeline",
       thinningNotice(report, [test]),
