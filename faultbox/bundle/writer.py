@@ -153,9 +153,9 @@ def _add_logs(tar: Tar, run: RunResult, masker: Masker) -> list[str]:
     runs: Counter[str] = Counter()
     for test in run.tests:
         runs[test.name] += 1
-        folder = _one_name(test.name) + (f"~{runs[test.name]}" if runs[test.name] > 1 else "")
+        folder = one_name(test.name) + (f"~{runs[test.name]}" if runs[test.name] > 1 else "")
         for log in test.logs:
-            name = f"services/{folder}/{_one_name(log.service)}.{log.stream}"
+            name = f"services/{folder}/{one_name(log.service)}.{log.stream}"
             try:
                 # Whole, so that no secret straddles two reads. The runner caps a log's size.
                 content = log.path.read_bytes()
@@ -166,7 +166,7 @@ def _add_logs(tar: Tar, run: RunResult, masker: Masker) -> list[str]:
     return warnings
 
 
-def _one_name(text: str) -> str:
+def one_name(text: str) -> str:
     """Any text as a single file name. Different texts give different names."""
     name = _UNSAFE_IN_NAME.sub(lambda found: "%" + os.fsencode(found[0]).hex("%").upper(), text)
     encoded = name.encode()

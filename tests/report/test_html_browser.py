@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from faultbox.bundle.writer import _one_name
+from faultbox.bundle.writer import one_name
 from tests.harness import Project
 from tests.report.bundles import event, write_bundle
 from tests.support import ROOT, free_port, need_program, original_bundle
@@ -144,7 +144,7 @@ def test_outside_text_stays_text(visit, project):
     }
     files = {
         "spec/faultbox.star": text.encode(),
-        f"services/{_one_name(text)}/db.stdout": b"\xff\x00" + text.encode(),
+        f"services/{one_name(text)}/db.stdout": b"\xff\x00" + text.encode(),
     }
     page = visit(report_of(project, write_bundle(project.folder / "<i>&amp;", [test], files)))
     assert page.title() == "1 failed · <i>&amp;"

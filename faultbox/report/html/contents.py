@@ -12,7 +12,7 @@ import msgspec
 from faultbox.bundle import limits
 from faultbox.bundle.manifest import ManifestTest
 from faultbox.bundle.reader import Bundle
-from faultbox.bundle.writer import _one_name
+from faultbox.bundle.writer import one_name
 from faultbox.model.errors import BundleError
 from faultbox.model.results import Outcome
 from faultbox.report.html.thinning import Budget, KeptEvents
@@ -158,7 +158,7 @@ def _log_folders(rows: list[ManifestTest]) -> dict[str, int]:
     for position, row in enumerate(rows):
         runs[row.name] += 1
         repeat = f"~{runs[row.name]}" if runs[row.name] > 1 else ""
-        folders[_one_name(row.name) + repeat] = position
+        folders[one_name(row.name) + repeat] = position
     return folders
 
 
