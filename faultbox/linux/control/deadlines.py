@@ -5,6 +5,8 @@ A call's arguments cannot be changed, so the deadline is rewritten where it lies
 
 import re
 import struct
+from collections import OrderedDict
+from typing import TypeVar
 
 from faultbox.linux.carrier import Carrier, Question
 from faultbox.linux.seccomp import Condition
@@ -13,8 +15,9 @@ from faultbox.model.quantities import SECOND
 
 _TIMESPEC = struct.Struct("=qq")
 _ABSOLUTE, _FUTEX_REALTIME, _FUTEX_LOCK_PI, _FUTEX_COMMAND = 1, 256, 6, 127
-_REMEMBERED = 4096
-_LONGEST_PERIOD = 60 * SECOND
+_REMEMBERED = 65536
+_Key = TypeVar("_Key")
+_MICROSECOND, _MILLISECOND = SECOND // 10**6, SECOND // 10**3
 
 CONDITIONS = (
     Condition("futex", 1, _FUTEX_REALTIME, _FUTEX_REALTIME, not_null=3),
@@ -32,8 +35,9 @@ SYSCALLS = frozenset(each.syscall for each in CONDITIONS)
 class Deadlines:
     def __init__(self, carrier: Carrier) -> None:
         self._carrier = carrier
-        # What was last written, by thread and address.
-        self._written: dict[tuple[int, int], int] = {}
+        # Deadlines in real time: the last at each thread and address, and all recent ones.
+        self._last: OrderedDict[tuple[int, int], int] = OrderedDict()
+        self._recent: OrderedDict[int, int] = OrderedDict()
 
     def translate(self, question: Question, ahead_ns: int) -> None:
         """`ahead_ns` is how far the service's clock is ahead of the real one."""
@@ -52,14 +56,22 @@ class Deadlines:
         # Zero disarms a timer, and the far future means "never".
         if not 0 < deadline < 2**63 or not 0 <= nanoseconds < SECOND:
             return
-        # A loop passes what we wrote again, as it is or a period later.
-        since = deadline - self._written.get((thread, address), -(2**63))
-        if not 0 <= since <= min(abs(ahead_ns) // 2, _LONGEST_PERIOD):
-            deadline = max(deadline - ahead_ns, 1)
+        if not self._is_translated(deadline, (thread, address), ahead_ns):
+            # Never a round shift, so that a fresh deadline does not look like the next period's.
+            shift = ahead_ns if ahead_ns % _MICROSECOND else ahead_ns - 1
+            deadline = max(deadline - shift, 1)
             proc.write_memory(thread, address, _TIMESPEC.pack(*divmod(deadline, SECOND)))
-        if len(self._written) >= _REMEMBERED:
-            self._written.clear()
-        self._written[thread, address] = deadline
+        _remember(self._last, (thread, address), deadline)
+        _remember(self._recent, deadline, deadline)
+
+    def _is_translated(self, deadline: int, place: tuple[int, int], ahead_ns: int) -> bool:
+        """Programs pass what we wrote again: as it is, from any thread, or a period later."""
+        if deadline in self._recent:
+            return True
+        period = deadline - self._last.get(place, 2**64)
+        # An odd period, such as a sixtieth of a second, shows only against a far larger offset.
+        is_short = period <= SECOND and abs(ahead_ns) >= 60 * SECOND
+        return period >= 0 and (period % _MILLISECOND == 0 or is_short)
 
     def _address(self, question: Question) -> int:
         """Of the call's deadline on a wall clock; 0 if it has none."""
@@ -78,7 +90,14 @@ class Deadlines:
             return args[2] if first in WALL_CLOCKS else 0
         file, pattern = f"fdinfo/{first}", rb"clockid:\s*(\d+)"
         if name == "timer_settime":
-            file, pattern = "timers", rb"(?s)ID: %d\n.*?ClockID: (-?\d+)" % first
+            file, pattern = "timers", rb"(?ms)^ID: %d\n.*?ClockID: (-?\d+)" % first
         clock = re.search(pattern, self._carrier.proc.read(f"{question.call.thread}/{file}"))
         # The interval comes first in a timer's setting.
         return args[2] + _TIMESPEC.size if clock and args[2] and int(clock[1]) in WALL_CLOCKS else 0
+
+
+def _remember(memory: OrderedDict[_Key, int], key: _Key, deadline: int) -> None:
+    memory[key] = deadline
+    memory.move_to_end(key)
+    if len(memory) > _REMEMBERED:
+        memory.popitem(last=False)

@@ -175,6 +175,8 @@ def trampolines(
         if clock.frozen:
             emit("31c0")  # xor eax, eax
         else:
+            # The alarm clock tells the same time, but reading it fails on a machine with no RTC.
+            emit("83ff08 7502 31ff")  # cmp edi, 8; jne over; xor edi, edi
             emit("4150 4151 4883ec10 4889e6")  # push r8; push r9; sub rsp, 16; mov rsi, rsp
             jump("e8", original)  # call
             emit("58 5a 4159 4158")  # pop rax; pop rdx; pop r9; pop r8
