@@ -1,5 +1,6 @@
 """The entry point: finds the command, runs it, and turns what happens into an exit code."""
 
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -7,10 +8,11 @@ from importlib import import_module
 
 from faultbox import __version__
 from faultbox.cli.help import Command, command_help, overview
-from faultbox.model.errors import FaultboxError, UsageError, did_you_mean
+from faultbox.model.errors import FaultboxError, OutputError, UsageError, did_you_mean
 
 # A name of several words, such as "capsule replay", puts the command in a group.
 COMMANDS = {
+    "init": Command("faultbox.cli.init:init", "Write a first spec for a program or a stack."),
     "test": Command("faultbox.cli.test:test", "Run a spec's tests and write a bundle."),
     "check": Command("faultbox.cli.check:check", "Find a spec's mistakes without running it."),
     "plan": Command("faultbox.cli.plan:plan", "List a spec's tests without running them."),
@@ -51,7 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     split = words.index("--") if "--" in words else len(words)
     words, rest = words[:split], words[split + 1 :]
     debug = "--debug" in words
+    if sys.stderr is None:
+        _discard_stderr()
     if sys.stdout is None:
+        print("error: stdout is closed. To discard it, redirect it to /dev/null.", file=sys.stderr)
         return _UNABLE
     try:
         if debug:
@@ -116,6 +121,11 @@ def _report(error: BaseException, debug: bool) -> int:
         traceback.print_exception(error)
     if isinstance(error, KeyboardInterrupt):
         return _INTERRUPTED
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        error = OutputError(
+            f"cannot write {error.filename or 'a file'}: {error.strerror}",
+            "Free some space for output and temporary files, or set TMPDIR to another disk.",
+        )
     if isinstance(error, FaultboxError):
         from faultbox.report import terminal
 
@@ -127,6 +137,13 @@ def _report(error: BaseException, debug: bool) -> int:
             file=sys.stderr,
         )
     return _UNABLE
+
+
+def _discard_stderr() -> None:
+    """Left closed, descriptor 2 would go to the next file opened, and messages into that file."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.set_inheritable(2, True)
+    sys.stderr = os.fdopen(2, "w", errors="backslashreplace", closefd=False)
 
 
 def _settle_output() -> None:

@@ -1,0 +1,1 @@
+"""First specs, from a command line or a Compose file."""
