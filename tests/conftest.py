@@ -18,6 +18,10 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# Else the failures that tests provoke would annotate the workflow that runs them.
+for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
+    os.environ.pop(name, None)
+
 # A shell starts background jobs with SIGINT ignored, which the tests' children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -16,6 +16,7 @@ def replay(
     bundle: str | None = None,
     output: str | None = None,
     format: Literal["text", "json"] = "text",
+    junit: str | None = None,
 ) -> int:
     """Run a bundle's tests again. This runs the programs that the bundle names or holds.
 
@@ -29,6 +30,7 @@ def replay(
         bundle: Write a bundle of the replay here.
         output: Also write the replay's trace.json to this file.
         format: With json, the replay's trace.json goes to stdout.
+        junit: Write the replay's results to this file as JUnit XML.
 
     Example:
         faultbox replay run-2026-04-22T15-03-11-42.fb --test test_disk_full
@@ -41,11 +43,13 @@ def replay(
     from faultbox.cli.running import checked_seed, run_jobs
     from faultbox.model.results import ExitCode, ReplayLabel, TestResult
     from faultbox.report.terminal import indented, printable, say, warn
+    from faultbox.report.workflow_commands import guard_streams
     from faultbox.run.recording import Outputs
     from faultbox.run.replay import Replay
     from faultbox.run.runner import scratch_folder
     from faultbox.run.verify import VerifyingRunner
 
+    guard_streams()
     opened = Bundle.open(file)
     if extract_only is not None:
         opened.extract(extract_only, "spec/")
@@ -73,6 +77,7 @@ def replay(
             bundle_path=bundle,
             trace_path=output,
             trace_to_stdout=format == "json",
+            junit_path=junit,
             inputs=(Path(file),),
         )
         rerun = ["faultbox", "replay", os.path.abspath(file)]

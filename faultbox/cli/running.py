@@ -6,11 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from faultbox.faults.choices import new_seed
-from faultbox.model.errors import UsageError
+from faultbox.model.errors import SpecError, UsageError
 from faultbox.model.results import RunResult, TestResult
 from faultbox.model.shards import Shard
+from faultbox.report import github
+from faultbox.report.positive_control import PositiveControls
 from faultbox.report.progress import Progress, show_summary
+from faultbox.report.status_line import StatusLine
 from faultbox.report.terminal import note, printable, say, warn
+from faultbox.report.workflow_commands import guard_streams
 from faultbox.run.campaign import Campaign
 from faultbox.run.pool import InTurn, SideBySide
 from faultbox.run.recording import Outputs, Recording
@@ -23,8 +27,13 @@ _ONE_RUN = Campaign()
 
 
 def open_spec(name: str) -> Spec:
-    path = Path(name)
-    return load_spec(path / DEFAULT_SPEC if path.is_dir() else path)
+    guard_streams()
+    path = Path(name, DEFAULT_SPEC) if Path(name).is_dir() else Path(name)
+    try:
+        return load_spec(path)
+    except SpecError as error:
+        github.annotate_error(error, path)
+        raise
 
 
 def checked_seed(seed: int | None) -> int:
@@ -49,11 +58,13 @@ def run_jobs(
     run = RunResult(seed, runner.options, datetime.now(UTC), shard=shard)
     began, progress = time.monotonic_ns(), Progress()
     runner.notify = note
+    controls = PositiveControls()
     with (
+        StatusLine(len(jobs)) as status,
         SideBySide(runner, campaign, jobs, workers)
         if workers > 1 and jobs
-        else InTurn(runner, campaign, jobs)
-    ) as pool:
+        else InTurn(runner, campaign, jobs) as pool,
+    ):
         recording = Recording(outputs, runner.spec.suite, run, pool.scratch, rerun)
         say(f"Seed: {seed}")
         for notice in pool.notices:
@@ -62,15 +73,29 @@ def run_jobs(
         def show(result: TestResult) -> None:
             progress.show(result, recording.masker().text)
 
-        for result in pool.results(show if show_passing_runs else lambda _: None):
+        def on_passing_run(result: TestResult) -> None:
+            controls.observe(result)
+            status.count_run()
+            if show_passing_runs:
+                show(result)
+
+        status.start()
+        for result in pool.results(on_passing_run):
+            controls.observe(result)
+            status.count(result)
             run.tests.append(result)
             show(result)
             after_each(result)
+        status.stop()
+        controls.diagnose(run, runner.spec.suite)
         run.duration_ms = (time.monotonic_ns() - began) // 1_000_000
         run.detection = pool.detection()
         try:
             recording.finish()
         finally:
+            github.publish(
+                run, runner.spec.suite, recording.masker().text, recording.replay_command
+            )
             show_summary(run, recording.replay_command)
             for warning in recording.warnings:
                 warn(warning)

@@ -22,6 +22,7 @@ def test(
     format: Literal["text", "json"] = "text",
     normalize: str | None = None,
     shiviz: str | None = None,
+    junit: str | None = None,
     require_faults: bool = False,
     strict_determinism: bool | None = None,
     allow: Sequence[str] = (),
@@ -48,6 +49,7 @@ def test(
         format: With json, trace.json goes to stdout.
         normalize: Write the trace without times, pids and ports to this file, for diff.
         shiviz: Write the trace to this file as a log for ShiViz.
+        junit: Write the results to this file as JUnit XML.
         require_faults: Fail a test that has a rule which could not fire.
         strict_determinism: Whether a leak fails its test, whatever the spec says.
         allow: Tolerate leaks of this category: clock, rand, dns, network-unmediated or
@@ -110,6 +112,7 @@ def test(
         trace_to_stdout=format == "json",
         normalized_path=normalize,
         shiviz_path=shiviz,
+        junit_path=junit,
         inputs=(lock_path(loaded.suite),),
     )
     rerun = ["faultbox", "test", str(loaded.suite.path), *options.flags()]

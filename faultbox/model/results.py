@@ -145,6 +145,8 @@ class TestResult:
     # How many runs this one stands for, and how many distinct schedules those had.
     runs: int = 1
     schedules: int = 0
+    # For each service and interface that got a step, whether any succeeded.
+    stepped: dict[tuple[str, str], bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """A run's results on the terminal, test by test and then in sum."""
 
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from faultbox.model.errors import Code
 from faultbox.model.results import Diagnostic, FaultReport, Outcome, RunResult, TestResult
@@ -15,35 +17,69 @@ _HEADINGS: dict[Outcome, tuple[str, Colour]] = {
     Outcome.INCONCLUSIVE: ("INCONCLUSIVE", "yellow"),
     Outcome.HALTED: ("HALTED", "dim"),
 }
+# These are about the spec or its services, so each test would repeat them.
+_SAID_ONCE = (Code.DETERMINISM_LEAK, Code.DETECTION_INCOMPLETE, Code.SPEC_LINT)
+_COUNT = re.compile(r" \(\d+ times\)")
 
 
 class Progress:
     def __init__(self) -> None:
         # A cause that stops every test is spelled out once.
         self._errors_shown: dict[tuple[Code, str], str] = {}
+        self._warnings_shown: set[str] = set()
 
     def show(self, test: TestResult, mask: Callable[[str], str]) -> None:
-        outcome = test.verdict.outcome
-        heading, colour = _HEADINGS.get(outcome, _HEADINGS[outcome.counts_as])
+        heading, colour = _heading(test.verdict.outcome)
         name = printable(test.name)
         say(f"--- {paint(heading, colour)}: {name} ({test.duration_ms}ms, seed={test.seed}) ---")
-        for text in self._details(test):
+        lines = list(details(replace(test, diagnostics=[*filter(self._is_news, test.diagnostics)])))
+        if cause := _cause(test):
+            first = self._errors_shown.setdefault((cause.code, cause.message), test.name)
+            if first != test.name:
+                lines[0] = f"the same error as {first}"
+        for text in lines:
             say(indented(mask(text)))
 
-    def _details(self, test: TestResult) -> Iterator[str]:
-        verdict = test.verdict
-        where = f"{verdict.location}: " if verdict.location else ""
-        cause = next((each for each in test.diagnostics if each.level == "error"), None)
-        if cause:
-            first = self._errors_shown.setdefault((cause.code, cause.message), test.name)
-            yield describe(cause, where) if first == test.name else f"the same error as {first}"
-        elif verdict.reason:
-            yield where + verdict.reason
-        if (failed := verdict.assertion) and failed.actual and failed.actual not in verdict.reason:
-            yield f"expected {failed.expected}, got {failed.actual}"
-        if verdict.outcome.counts_as is not Outcome.PASSED:
-            yield from (describe_fault(fault) for fault in test.faults if fault.hits)
-        yield from (describe(each) for each in test.diagnostics if each is not cause)
+    def _is_news(self, diagnostic: Diagnostic) -> bool:
+        if diagnostic.level != "warning" or diagnostic.code not in _SAID_ONCE:
+            return True
+        text = _COUNT.sub("", describe(diagnostic))
+        is_news = text not in self._warnings_shown
+        self._warnings_shown.add(text)
+        return is_news
+
+
+def _heading(outcome: Outcome) -> tuple[str, Colour]:
+    return _HEADINGS.get(outcome, _HEADINGS[outcome.counts_as])
+
+
+def heading_of(test: TestResult) -> str:
+    return _heading(test.verdict.outcome)[0]
+
+
+def _cause(test: TestResult) -> Diagnostic | None:
+    return next((each for each in test.diagnostics if each.level == "error"), None)
+
+
+def details(test: TestResult) -> Iterator[str]:
+    """All there is to say about a test, the cause first. Not yet masked or printable."""
+    verdict = test.verdict
+    where = f"{verdict.location}: " if verdict.location else ""
+    if cause := _cause(test):
+        yield describe(cause, where)
+    elif verdict.reason:
+        yield where + verdict.reason
+    if (failed := verdict.assertion) and failed.actual and failed.actual not in verdict.reason:
+        yield f"expected {failed.expected}, got {failed.actual}"
+    if verdict.outcome.counts_as is not Outcome.PASSED:
+        yield from (describe_fault(fault) for fault in test.faults if fault.hits)
+    yield from (describe(each) for each in test.diagnostics if each is not cause)
+
+
+def totals(run: RunResult) -> str:
+    others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
+    shown = (Outcome.PASSED, Outcome.FAILED, *filter(run.count, others))
+    return ", ".join(f"{run.count(outcome)} {outcome}" for outcome in shown)
 
 
 def describe(diagnostic: Diagnostic, where: str = "") -> str:
@@ -58,9 +94,10 @@ def describe_fault(fault: FaultReport) -> str:
 
 def show_summary(run: RunResult, replay_command: Callable[[TestResult], str]) -> None:
     show_grids(run.tests)
-    others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
-    shown = (Outcome.PASSED, Outcome.FAILED, *filter(run.count, others))
-    say("\n" + paint(", ".join(f"{run.count(outcome)} {outcome}" for outcome in shown), "bold"))
+    say("\n" + paint(totals(run), "bold"))
+    found = (each for test in run.tests for each in test.diagnostics)
+    for each in dict.fromkeys(each for each in found if each.code is Code.NO_POSITIVE_CONTROL):
+        say("\n" + indented(describe(each), ""))
     bypassed = [test for test in run.tests if test.verdict.outcome is Outcome.FAULT_BYPASSED]
     if bypassed:
         say(f"\nFault bypassed ({len(bypassed)}): counted as passed, but a rule never fired")

@@ -7,6 +7,7 @@ import sys
 from typing import Literal
 
 from faultbox.model.errors import FaultboxError
+from faultbox.report.workflow_commands import defused
 
 Colour = Literal["red", "green", "yellow", "dim", "bold"]
 _CODES = {"red": 31, "green": 32, "yellow": 33, "dim": 2, "bold": 1}
@@ -16,7 +17,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def printable(text: str) -> str:
     """One line in which escapes are spelled out instead of obeyed."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return defused(_UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text))
 
 
 def indented(text: str, indent: str = "  ") -> str:
@@ -33,7 +34,7 @@ def say(text: str = "") -> None:
     """The caller makes outside text `printable`. A closed terminal does not stop a run."""
     with contextlib.suppress(OSError):
         if sys.stderr:
-            print(text, file=sys.stderr, flush=True)
+            print(defused(text), file=sys.stderr, flush=True)
 
 
 def note(text: str) -> None:

@@ -156,6 +156,7 @@ class Attempt:
             syscall_summary=self._summaries,
             diagnostics=[*self._diagnostics(verdict), *judgement.diagnostics(verdict)],
             choices=around.choices.made,
+            stepped=dict(live.stepped),
             telemetry=self._leaks.telemetry(),
         )
 

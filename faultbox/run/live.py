@@ -47,6 +47,7 @@ class LiveTest:
         self.restart, self.set_paused = self.outages.restart, self.outages.set_paused
         self.assertions = 0
         self.steps_taken = 0
+        self.stepped: dict[tuple[str, str], bool] = {}
         self.diagnostics: list[Diagnostic] = []
         self._stack = stack
         self._services = surroundings.suite.services.values()
@@ -177,7 +178,9 @@ class LiveTest:
             endpoint = replace(
                 endpoint, proxy=StepProxy(self._switchboard, route, endpoint.new_socket)
             )
+        self.stepped.setdefault((service, interface.name), False)
         result = await request.send(endpoint)
+        self.stepped[service, interface.name] |= result.ok and result.status < 400
         await self._recovery()
         # What the services did to produce the answer must come before it in the trace.
         await asyncio.to_thread(self._stack.settle)

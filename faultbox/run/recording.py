@@ -23,6 +23,7 @@ from faultbox.bundle.writer import write_bundle
 from faultbox.model.errors import OutputError
 from faultbox.model.results import RunResult, TestResult
 from faultbox.model.suite import Suite
+from faultbox.report.workflow_commands import defused_json, on_actions
 from faultbox.run.installed import docker_environment_of, environment_of
 
 
@@ -38,6 +39,7 @@ class Outputs:
     trace_to_stdout: bool = False
     normalized_path: str | None = None
     shiviz_path: str | None = None
+    junit_path: str | None = None
     # Files besides the spec's that must not be written over.
     inputs: tuple[Path, ...] = ()
 
@@ -80,6 +82,8 @@ class Recording:
                 raise
         elif outputs.trace_path is not None or outputs.trace_to_stdout:
             self._write_trace(trace)
+        if outputs.junit_path is not None:
+            self._write_junit(Path(outputs.junit_path))
         if outputs.trace_path is not None:
             path = Path(outputs.trace_path)
             with writing(path), trace.open("rb") as source, path.open("wb") as copy:
@@ -90,7 +94,10 @@ class Recording:
             write_shiviz(Path(outputs.shiviz_path), self.run, self.masker())
         if outputs.trace_to_stdout:
             with trace.open("rb") as source:
-                shutil.copyfileobj(source, sys.stdout.buffer)
+                if on_actions():
+                    sys.stdout.buffer.writelines(map(defused_json, source))
+                else:
+                    shutil.copyfileobj(source, sys.stdout.buffer)
 
     def _check_destinations(self) -> None:
         outputs, run = self.outputs, self.run
@@ -98,6 +105,7 @@ class Recording:
             "--output": outputs.trace_path,
             "--normalize": outputs.normalized_path,
             "--shiviz": outputs.shiviz_path,
+            "--junit": outputs.junit_path,
         }
         paths: dict[str, str | Path] = {
             flag: path for flag, path in named.items() if path is not None
@@ -107,6 +115,13 @@ class Recording:
         if outputs.bundle:
             paths["--bundle"] = choose_destination(outputs.bundle_path, run.seed, run.started_at)
         check_distinct(paths, [*self.suite.files, *outputs.inputs])
+
+    def _write_junit(self, path: Path) -> None:
+        from faultbox.report.junit import junit_xml
+
+        xml = junit_xml(self.run, self.suite.path.name, self.masker().text, self.replay_command)
+        with writing(path):
+            path.write_bytes(xml)
 
     def _write_trace(self, trace: Path) -> None:
         with writing(trace), trace.open("wb") as file:

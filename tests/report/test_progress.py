@@ -56,3 +56,41 @@ def test_only_our_own_escapes_reach_a_terminal(project, no_color, coloured):
             shown += screen.read(4096)
     assert (b"\x1b" in shown) is coloured
     assert rb"\x1b[2J wiped" in shown and b"\x1b[2J" not in shown
+
+
+def screen_of(output):
+    """What a terminal shows in the end."""
+    lines = []
+    for written in output.decode().split("\n"):
+        line = ""
+        for piece in written.split("\r"):
+            line = piece + line[len(piece) :]
+        lines.append(line.rstrip())
+    return lines
+
+
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_a_long_run_shows_live_progress_and_wipes_it(project, jobs):
+    project.write("faultbox.star", 'def test_a():\n    fail("no")\ndef test_b():\n    sleep("25s")')
+    ours, theirs = pty.openpty()
+    env = {**os.environ, "NO_COLOR": "1", "TERM": "xterm"}
+    command = [*FAULTBOX, "test", "--jobs", jobs]
+    with (
+        open(ours, "rb", buffering=0) as screen,
+        subprocess.Popen(command, cwd=project.folder, env=env, stderr=theirs) as process,
+    ):
+        os.close(theirs)
+        shown = b""
+        while b"Running: 1 of 2 done, 1 failed, 0:" not in shown:
+            shown += screen.read(4096)
+        process.terminate()
+        while b"Bundle:" not in shown:
+            shown += screen.read(4096)
+    lines = screen_of(shown)
+    assert b"\x1b" not in shown and not [line for line in lines if "done" in line]
+    assert "0 passed, 1 failed, 1 inconclusive" in lines
+
+
+def test_a_pipe_gets_no_live_progress(project):
+    run = project.run_spec('def test_a():\n    sleep("1200ms")').expect(0)
+    assert "Running" not in run.stderr

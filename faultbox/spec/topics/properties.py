@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from faultbox.model.callback import Callback
-from faultbox.model.errors import SpecError, did_you_mean
+from faultbox.model.errors import Code, SpecError, did_you_mean
+from faultbox.model.results import Diagnostic
 from faultbox.spec.calls import Builtin, Call, CallArguments, holds, unwrap
 from faultbox.spec.topics.claims import MOMENTS, Anchor, Monitor, Property
 from faultbox.spec.topics.matchers import A_MATCHER, Matcher
@@ -13,6 +14,10 @@ from faultbox.spec.waiting import Wait
 
 # A spec that has one of these in its text may have a predicate that trips.
 PREDICATE_NAMES = frozenset(("eventually", "always", "terminate_when"))
+
+
+class _Unused(list[Property]):
+    """The top-level properties that no test has been given."""
 
 
 def _eventually(call: Call) -> Ref:
@@ -64,6 +69,8 @@ def _anchor(call: Call, value: object) -> Anchor | None:
 def _declare(call: Call, claim: Monitor | Property) -> Ref:
     if call.context.live is not None:
         _register(call, claim)
+    elif isinstance(claim, Property):
+        call.context.state(_Unused).append(claim)
     return call.context.refs.add(claim, str(claim))
 
 
@@ -100,7 +107,30 @@ def _terminate_when(call: Call) -> None:
         raise SpecError(f"terminate_when= must be a function or an eventually(), not {value!r}")
 
 
+def _is_property(call: Call) -> bool:
+    """Each declaration asks this about all of its expect=, which is how a property is used."""
+    [value] = call.args
+    if not holds(value, Property):
+        return False
+    if call.context.live is None and value.value in (unused := call.context.state(_Unused)):
+        unused.remove(value.value)
+    return True
+
+
+def _warn_of_unused(call: Call) -> None:
+    # What another test takes on only as it runs is not seen from here.
+    if "_adopt" in call.context.sources.called:
+        return
+    may_end_a_test = "terminate_when" in call.context.sources.words
+    for each in call.context.state(_Unused):
+        if each.kind == "always" or not may_end_a_test:
+            message = f"{each} checks nothing: no test uses it"
+            fix = "Give it to a test's expect=, or call it inside a test."
+            call.live.diagnose(Diagnostic("warning", Code.SPEC_LINT, message, fix))
+
+
 def _end_body(call: Call) -> Wait | None:
+    _warn_of_unused(call)
     watch = watch_of(call.context)
     return Wait(watch.end_body()) if watch.is_active else None
 
@@ -112,7 +142,7 @@ BUILTINS: dict[str, Builtin] = {
     "_adopt": _adopt,
     "_claim_monitor": _claim_monitor,
     "_terminate_when": _terminate_when,
-    "_is_property": lambda call: holds(call.args[0], Property),
+    "_is_property": _is_property,
     "_end_body": _end_body,
     "_next_check": lambda call: watch_of(call.context).next_check(call.judging),
     "_checked": lambda call: watch_of(call.context).checked(call.judging, call.args[0]),

@@ -1,0 +1,62 @@
+"""A run as JUnit XML."""
+
+from collections import Counter
+from collections.abc import Callable
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from faultbox.model.results import Outcome, RunResult, TestResult
+from faultbox.report.progress import details
+from faultbox.report.terminal import indented
+
+# JUnit has no word for inconclusive, and its readers show a skipped test as green.
+_MARKS = {
+    Outcome.FAILED: "failure",
+    Outcome.ERRORED: "error",
+    Outcome.INCONCLUSIVE: "error",
+    Outcome.HALTED: "skipped",
+}
+# Not control characters, but XML forbids them too.
+_NONCHARACTERS = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
+
+
+def junit_xml(
+    run: RunResult,
+    spec_name: str,
+    mask: Callable[[str], str],
+    replay_command: Callable[[TestResult], str],
+) -> bytes:
+    def clean(text: str) -> str:
+        return indented(mask(text), "").translate(_NONCHARACTERS)
+
+    marks = Counter(_MARKS.get(test.verdict.outcome.counts_as) for test in run.tests)
+    counts = {
+        "tests": str(len(run.tests)),
+        "failures": str(marks["failure"]),
+        "errors": str(marks["error"]),
+        "skipped": str(marks["skipped"]),
+        "time": _seconds(run.duration_ms),
+    }
+    root, name = Element("testsuites", counts, name="faultbox"), clean(spec_name)
+    started = f"{run.started_at:%Y-%m-%dT%H:%M:%S}"
+    suite = SubElement(root, "testsuite", counts, name=name, timestamp=started)
+    SubElement(SubElement(suite, "properties"), "property", name="seed", value=str(run.seed))
+    for test in run.tests:
+        verdict, lines = test.verdict, list(details(test))
+        case = SubElement(suite, "testcase", name=clean(test.name), classname=name)
+        case.set("time", _seconds(test.duration_ms))
+        if mark := _MARKS.get(verdict.outcome.counts_as):
+            if mark != "skipped":
+                lines.append(f"Replay: {replay_command(test)}")
+            message = clean(verdict.reason or verdict.outcome)
+            marked = SubElement(case, mark, message=message, type=verdict.outcome.value)
+            marked.text = clean("\n".join(lines))
+        elif lines:
+            SubElement(case, "system-out").text = clean("\n".join(lines))
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:.3f}"
