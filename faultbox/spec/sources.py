@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import starlark
@@ -26,6 +27,13 @@ class Source:
     program: starlark.AstModule
     definitions: list[Definition]
     exports: set[str]
+
+    @cached_property
+    def definitions_of(self) -> dict[str, list[Definition]]:
+        by_name: dict[str, list[Definition]] = {}
+        for definition in self.definitions:
+            by_name.setdefault(definition.name, []).append(definition)
+        return by_name
 
 
 class Sources:

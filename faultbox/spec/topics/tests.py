@@ -45,7 +45,7 @@ def _defined_twice(name: str, first: Location | None, second: Location | None) -
 def _declare_test(call: Call) -> None:
     name, body = call.args
     root = call.context.sources.root
-    first, *later = (found for found in root.definitions if found.name == name)
+    first, *later = root.definitions_of[name]
     location = Location(root.name, first.line)
     if later:
         raise _defined_twice(name, location, Location(root.name, later[0].line))
