@@ -86,7 +86,9 @@ def _dispatch(words: list[str], rest: list[str]) -> int:
         return 0
 
     from faultbox.cli.arguments import bind
+    from faultbox.report.workflow_commands import guard_streams
 
+    guard_streams()
     module, _, function = COMMANDS[name].target.partition(":")
     return int(bind(name, getattr(import_module(module), function), words, rest)())
 

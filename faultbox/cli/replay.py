@@ -43,13 +43,11 @@ def replay(
     from faultbox.cli.running import checked_seed, run_jobs
     from faultbox.model.results import ExitCode, ReplayLabel, TestResult
     from faultbox.report.terminal import indented, printable, say, warn
-    from faultbox.report.workflow_commands import guard_streams
     from faultbox.run.recording import Outputs
     from faultbox.run.replay import Replay
     from faultbox.run.runner import scratch_folder
     from faultbox.run.verify import VerifyingRunner
 
-    guard_streams()
     opened = Bundle.open(file)
     if extract_only is not None:
         opened.extract(extract_only, "spec/")

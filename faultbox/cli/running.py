@@ -14,7 +14,6 @@ from faultbox.report.positive_control import PositiveControls
 from faultbox.report.progress import Progress, show_summary
 from faultbox.report.status_line import StatusLine
 from faultbox.report.terminal import note, printable, say, warn
-from faultbox.report.workflow_commands import guard_streams
 from faultbox.run.campaign import Campaign
 from faultbox.run.pool import InTurn, SideBySide
 from faultbox.run.recording import Outputs, Recording
@@ -27,7 +26,6 @@ _ONE_RUN = Campaign()
 
 
 def open_spec(name: str) -> Spec:
-    guard_streams()
     path = Path(name, DEFAULT_SPEC) if Path(name).is_dir() else Path(name)
     try:
         return load_spec(path)
