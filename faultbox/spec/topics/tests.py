@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from faultbox.model.callback import Callback
 from faultbox.model.errors import Location, SpecError
 from faultbox.model.quantities import parse_seconds
 from faultbox.model.suite import DEFAULT_TEST_TIMEOUT, TestCase
@@ -42,8 +43,15 @@ def _defined_twice(name: str, first: Location | None, second: Location | None) -
     )
 
 
-def _declare_test(call: Call) -> None:
-    name, body = call.args
+def _declare_tests(call: Call) -> list[int]:
+    """Returns the number of each one's callback."""
+    numbers = {name: next(call.context.callback_numbers) for name in call.args[0].split()}
+    for name, number in numbers.items():
+        _declare_test(call, name, Callback(number))
+    return list(numbers.values())
+
+
+def _declare_test(call: Call, name: str, body: Callback) -> None:
     root = call.context.sources.root
     first, *later = root.definitions_of[name]
     location = Location(root.name, first.line)
@@ -55,7 +63,7 @@ def _declare_test(call: Call) -> None:
             'A test is called with no arguments. If it is a helper, drop "test_" from its name.',
             location=location,
         )
-    _add(call, TestCase(name, body.callback, location))
+    _add(call, TestCase(name, body, location))
 
 
 def _check_declaration(call: Call) -> None:
@@ -127,7 +135,7 @@ def _check_expected(maker: str, kinds: list[str], may_end_early: bool) -> None:
 
 
 BUILTINS: dict[str, Builtin] = {
-    "_declare_test": _declare_test,
+    "_declare_tests": _declare_tests,
     "_check_declaration": _check_declaration,
     "_scenario_name": _scenario_name,
     "_declare_composed": _declare_composed,

@@ -1,7 +1,8 @@
+# In one call, since the top level runs again for every test.
 def _declare_tests(exports):
-    for name, value in exports.items():
-        if name.startswith("test_") and type(value) == "function":
-            _call("_declare_test", [name, value])
+    names = [name for name, value in exports.items() if name.startswith("test_") and type(value) == "function"]
+    for name, number in zip(names, _call("_declare_tests", [" ".join(names)])):
+        _functions[number] = exports[name]
 
 def _as_list(value):
     if type(value) in ("list", "tuple"):
