@@ -3,6 +3,7 @@ import os
 import tarfile
 
 import pytest
+import zstandard
 
 from faultbox.bundle import limits
 from faultbox.bundle.reader import Bundle
@@ -25,13 +26,23 @@ def test_a_cut_at_any_byte_is_noticed(tmp_path, compression):
             Bundle.open(path)
 
 
+def unpacked(content, compression):
+    if compression == "gzip":
+        return gzip.decompress(content)
+    return zstandard.ZstdDecompressor().decompressobj().decompress(content)
+
+
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])
 def test_a_changed_byte_is_noticed(tmp_path, compression):
     whole = write(tmp_path, compression=compression).path.read_bytes()
     for place in range(20, len(whole), 13):
         changed = whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :]
-        with pytest.raises(BundleError):
+        try:
             Bundle.open(put(tmp_path / "changed.fb", changed))
+        except BundleError:
+            continue
+        # Now and then a change only points a back-reference at other bytes that are the same.
+        assert unpacked(changed, compression) == unpacked(whole, compression)
 
 
 @pytest.mark.parametrize("length", [600, 1024, 1100, 1540, 2048])
