@@ -111,12 +111,6 @@ class RuleEngine:
 
     def table(self) -> list[TableEntry]:
         asks_record = self._choices.decides_every_firing
-        with_descriptor = {
-            syscall
-            for armed in self.rules
-            if armed.rule.to or isinstance(armed.rule.action, Short)
-            for syscall in armed.rule.syscalls
-        }
         return [
             TableEntry(
                 syscall,
@@ -124,7 +118,7 @@ class RuleEngine:
                 glob,
                 armed.spares_system,
                 None if asks_record and armed.fixed_answer else armed.fixed_answer,
-                syscall in with_descriptor,
+                bool(armed.rule.to) or isinstance(armed.rule.action, Short),
             )
             for armed in self.rules
             for syscall in armed.rule.syscalls

@@ -1,5 +1,6 @@
 """What a spec says about a service."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,11 @@ class Interface:
     published: int | None = None
     # With PROXY_HOST, an address that leads here through the proxy; 0 for none.
     proxy_port: int = 0
+
+    @property
+    def variable(self) -> str:
+        """The start of the names of its environment variables."""
+        return re.sub(r"[^A-Z0-9]", "_", f"FAULTBOX_{self}".upper())
 
     @property
     def outer_port(self) -> int:

@@ -1,6 +1,5 @@
 """The variables that Faultbox gives to a service."""
 
-import re
 from collections.abc import Iterable
 
 from faultbox.model.services import DATA_DIR_PLACEHOLDER, DATA_DIR_VARIABLE, Interface, Service
@@ -14,7 +13,7 @@ def variables(service: Service, interfaces: Iterable[Interface], data_dir: str) 
     """The spec's own `env` has the last word."""
     given = {DATA_DIR_VARIABLE: data_dir}
     for interface in interfaces:
-        prefix = re.sub(r"[^A-Z0-9]", "_", f"FAULTBOX_{interface}".upper())
+        prefix = interface.variable
         given[f"{prefix}_ADDR"] = interface.address
         given[f"{prefix}_HOST"] = interface.host
         given[f"{prefix}_PORT"] = str(interface.outer_port)

@@ -214,6 +214,7 @@ class Injector:
     def _send_table(self) -> dict[str, int]:
         # Taps' entries come first: they ask, and the engine still has its say.
         entries = [*(entry for tap in self._taps for entry in tap.entries), *self.engine.table()]
+        # Whichever entry asks first, the question must serve them all.
         wanted = {entry.syscall for entry in entries if entry.needs_descriptor}
         entries = [replace(entry, needs_descriptor=entry.syscall in wanted) for entry in entries]
         return self._carrier.set_table(entries, globs.SPARED)

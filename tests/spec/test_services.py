@@ -61,6 +61,7 @@ def test_every_keyword(load, write, tmp_path):
         ('service("a", "x", interface("m", "tcp", 1))', "both have port 1"),
         ('service("DB", "x", interface("main", "tcp", 2))', "same name"),
         ('service("a", "x", evn={})', 'Did you mean "env"?'),
+        ('service("a", "x", interface("é", "tcp", 1), interface("è", "tcp", 2))', "the same name"),
         ('service("a", "x", rand="fixed")', 'rand= can only be "seeded"'),
         ('service("a", "x", args="-v")', "must be a list"),
         ('service("a", "x", args=[db.main])', "not the interface db.main"),

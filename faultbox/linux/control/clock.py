@@ -1,6 +1,7 @@
 """A wall clock of the service's own: in its vDSO, and for the syscalls that go around that."""
 
 import contextlib
+import errno
 import struct
 import time
 from collections.abc import Callable
@@ -22,7 +23,6 @@ _READS = (
     *(Condition("clock_gettime", 0, 0xFFFFFFFF, clock) for clock in vdso.WALL_CLOCKS),
 )
 _GONE = (FileNotFoundError, ProcessLookupError, KeyError)
-_EFAULT = 14
 
 
 class ServiceClock:
@@ -103,7 +103,7 @@ class ServiceClock:
                 if address or name == "clock_gettime":
                     proc.write_memory(thread, address, data)
         except (OSError, OverflowError):
-            self._carrier.answer(question.id, _EFAULT)
+            self._carrier.answer(question.id, errno.EFAULT)
         else:
             self._carrier.answer(question.id, 0, seconds if name == "time" else 0)
 

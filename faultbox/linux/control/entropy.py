@@ -1,5 +1,6 @@
 """Kernel entropy that follows from the test's seed."""
 
+import errno
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -9,15 +10,13 @@ from faultbox.linux.control.clock import out_of_reach
 from faultbox.linux.seccomp import Condition
 from faultbox.linux.transfers import Buffer, Transfer
 from faultbox.linux.watch import vdso
-from faultbox.linux.watch.feed import ask_about
+from faultbox.linux.watch.feed import ENTROPY_DEVICES, ask_about
 from faultbox.linux.watch.watch import STARTS, is_start
 from faultbox.model.errors import InjectionError
 from faultbox.model.families import FAMILIES
 
-_DEVICES = (b"/dev/random", b"/dev/urandom")
 _AT_RANDOM, _AT_RANDOM_BYTES = 25, 16
 _LARGEST_DRAW = 32 << 20
-_EFAULT = 14
 
 
 class SeededEntropy:
@@ -26,7 +25,7 @@ class SeededEntropy:
     conditions = frozenset((*STARTS, *map(Condition, ("getrandom", *FAMILIES["read"]))))
     entries = (
         *(ask_about(name) for name in ("getrandom", *(start.syscall for start in STARTS))),
-        *(ask_about(name, device) for name in FAMILIES["read"] for device in _DEVICES),
+        *(ask_about(name, device) for name in FAMILIES["read"] for device in ENTROPY_DEVICES),
     )
 
     def __init__(
@@ -57,7 +56,7 @@ class SeededEntropy:
 
     def claim(self, question: Question) -> Callable[[], None] | None:
         call = question.call
-        is_device = call.syscall in FAMILIES["read"] and call.paths[0] in _DEVICES
+        is_device = call.syscall in FAMILIES["read"] and call.paths[0] in ENTROPY_DEVICES
         return partial(self._fill, question) if is_device or call.syscall == "getrandom" else None
 
     def _fill(self, question: Question) -> None:
@@ -75,6 +74,6 @@ class SeededEntropy:
         except (OSError, OverflowError) as error:
             if isinstance(error, PermissionError):
                 self._on_error(out_of_reach("entropy", error))
-            self._carrier.answer(question.id, _EFAULT)
+            self._carrier.answer(question.id, errno.EFAULT)
         else:
             self._carrier.answer(question.id, 0, filled)

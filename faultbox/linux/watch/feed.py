@@ -9,6 +9,7 @@ from faultbox.model.calls import TableEntry
 from faultbox.model.observations import Phase, Witness
 
 DNS_PAYLOAD_BYTES = 288
+ENTROPY_DEVICES = (b"/dev/random", b"/dev/urandom")
 
 
 def ask_about(syscall: str, glob: bytes | None = None, *, only_udp: bool = False) -> TableEntry:

@@ -13,7 +13,7 @@ from faultbox.linux.socket_table import sockets_of
 from faultbox.linux.symbols import AddressSpace
 from faultbox.linux.transfers import Transfer
 from faultbox.linux.watch import stacks, vdso
-from faultbox.linux.watch.feed import DNS_PAYLOAD_BYTES, Feed, ask_about
+from faultbox.linux.watch.feed import DNS_PAYLOAD_BYTES, ENTROPY_DEVICES, Feed, ask_about
 from faultbox.model.families import FAMILIES
 from faultbox.model.observations import (
     Activity,
@@ -27,7 +27,6 @@ from faultbox.model.observations import (
 )
 
 _CLOCKS = ("clock_gettime", "gettimeofday", "time")
-_DEVICES = (b"/dev/random", b"/dev/urandom")
 _WRITES = ("write", "writev")
 _SENDS = (*_WRITES, *FAMILIES["sendto"])
 # Which argument holds the flags.
@@ -48,7 +47,7 @@ class SeccompFeed(Feed):
     )
     entries = (
         *map(ask_about, (*_ALWAYS, *_OPENS)),
-        *(ask_about(name, device) for name in FAMILIES["read"] for device in _DEVICES),
+        *(ask_about(name, device) for name in FAMILIES["read"] for device in ENTROPY_DEVICES),
         *(ask_about(name, b"socket:*", only_udp=True) for name in _WRITES),
         # With MSG_FASTOPEN, these open TCP connections.
         *(ask_about(name, b"socket:*") for name in FAMILIES["sendto"]),
@@ -89,7 +88,7 @@ class SeccompFeed(Feed):
             like_key = self.phase is Phase.TESTING and args[1:3] == [8, os.GRND_NONBLOCK]
             space = self._address_space(question) if like_key else None
             yield EntropyDraw("", stacks.is_allocator_key(space, question.instruction, args[0]))
-        elif name in FAMILIES["read"] and path in _DEVICES:
+        elif name in FAMILIES["read"] and path in ENTROPY_DEVICES:
             yield EntropyDraw(path.decode())
         elif name in ("connect", *_SENDS) and path.startswith(b"socket:"):
             yield from self._traffic(question)

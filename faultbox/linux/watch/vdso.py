@@ -109,14 +109,14 @@ def set_clock(proc: ProcFS, pid: int, clock: ClockWord) -> None:
             )
 
 
-def take_monotonic_count(proc: ProcFS, pid: int) -> int | None:
-    """The reads since this was last asked; None if the process is not patched."""
+def take_monotonic_count(proc: ProcFS, pid: int) -> int:
+    """The reads since this was last asked. A program that has only just started has none."""
     mapped = areas(proc, pid)
     if "vdso" not in mapped:
         return 0
     with open_memory(proc, pid) as memory:
         if not _is_patched(memory, mapped["vdso"][0]):
-            return None
+            return 0
         counter = int.from_bytes(
             os.pread(memory, 8, mapped["vdso"][0] + layout().tail + 8), "little"
         )

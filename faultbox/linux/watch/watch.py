@@ -79,7 +79,7 @@ class Watch:
     def _collect(self, pid: int) -> None:
         proc, witness = self._feed.proc, self._feed.witness
         if self._method == "patched":
-            witness.saw_monotonic_reads(vdso.take_monotonic_count(proc, pid) or 0)
+            witness.saw_monotonic_reads(vdso.take_monotonic_count(proc, pid))
         elif not vdso.is_hidden(proc, pid):
             witness.missed("the vDSO could be neither patched nor hidden, so clock reads go unseen")
 

@@ -123,10 +123,10 @@ def _check_unique(service: Service, others: Iterable[Service]) -> None:
         earlier += other.interfaces
     for interface in service.interfaces:
         for taken in earlier:
-            if _variable(taken) == _variable(interface):
+            if taken.variable == interface.variable:
                 raise SpecError(
                     f"the interfaces {taken} and {interface} have the same name, "
-                    f"FAULTBOX_{_variable(interface)}, in the environment",
+                    f"{interface.variable}, in the environment",
                     "Rename one of them.",
                 )
         earlier.append(interface)
@@ -154,10 +154,6 @@ def _host_ports(service: Service) -> list[tuple[int, str]]:
     }
     by_inside |= {each.port: (each.outer_port, str(each)) for each in service.interfaces}
     return list(by_inside.values())
-
-
-def _variable(interface: Interface) -> str:
-    return re.sub(r"\W", "_", str(interface)).upper()
 
 
 def _service_struct(call: Call, service: Service) -> Struct:
