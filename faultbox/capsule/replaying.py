@@ -19,11 +19,10 @@ from faultbox.capsule.leases.place import Job
 from faultbox.capsule.manifest import BUNDLE_CLASS, DEFAULT_WALL_TIME, ReplayRecord
 from faultbox.capsule.oracle import TAIL_BYTES, Judgement, judge
 from faultbox.capsule.store import Capsule, CapsuleError, Document, timestamp
+from faultbox.linux.interrupts import interrupt_signals
 from faultbox.model.errors import FaultboxError, LaunchError, UsageError
 from faultbox.model.results import ReplayLabel
 from faultbox.report.terminal import Colour, indented, paint, printable, say, warn
-
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,8 @@ class Replay:
         """An error or an interrupt is recorded, and then raised."""
         began = time.monotonic_ns()
         with contextlib.ExitStack() as resources:
-            for number in _INTERRUPTS:
-                if signal.getsignal(number) is not signal.SIG_IGN:
-                    resources.callback(signal.signal, number, signal.signal(number, self._stop))
+            for number in interrupt_signals():
+                resources.callback(signal.signal, number, signal.signal(number, self._stop))
             resources.callback(self._release)
             try:
                 judgement = self._attempt()

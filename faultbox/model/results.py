@@ -123,6 +123,16 @@ class ServiceLog:
     path: Path
 
 
+@dataclass(frozen=True)
+class Cell:
+    """A test's place in a fault matrix."""
+
+    scenario: str
+    fault: str
+    # Where the matrix is declared.
+    matrix: Location | None
+
+
 @dataclass
 class TestResult:
     __test__ = False
@@ -147,6 +157,7 @@ class TestResult:
     schedules: int = 0
     # For each service and interface that got a step, whether any succeeded.
     stepped: dict[tuple[str, str], bool] = field(default_factory=dict)
+    cell: Cell | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The grid of each fault matrix: scenarios down, faults across."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from faultbox.model.errors import Location
 from faultbox.model.results import Outcome, TestResult
@@ -20,30 +19,20 @@ _WORDS = {
 }
 
 
-@dataclass(kw_only=True)
-class CellResult(TestResult):
-    # The scenario and the fault.
-    cell: tuple[str, str]
-    # Where its matrix is declared.
-    matrix: Location | None
-
-
 def show_grids(tests: Iterable[TestResult]) -> None:
-    matrices: dict[Location | None, list[CellResult]] = {}
+    matrices: dict[Location | None, dict[tuple[str, str], list[Outcome]]] = {}
     for test in tests:
-        if isinstance(test, CellResult):
-            matrices.setdefault(test.matrix, []).append(test)
+        if cell := test.cell:
+            cells = matrices.setdefault(cell.matrix, {})
+            cells.setdefault((cell.scenario, cell.fault), []).append(test.verdict.outcome)
     for location, cells in matrices.items():
         say(f"\nFault matrix at {printable(str(location))}")
         say(indented(_grid(cells)))
 
 
-def _grid(results: Sequence[CellResult]) -> str:
+def _grid(outcomes: dict[tuple[str, str], list[Outcome]]) -> str:
     from tabulate import tabulate
 
-    outcomes: dict[tuple[str, str], list[Outcome]] = {}
-    for result in results:
-        outcomes.setdefault(result.cell, []).append(result.verdict.outcome)
     scenarios, faults = (sorted(set(names)) for names in zip(*outcomes, strict=True))
     rows = [[row, *(_word(outcomes.get((row, each), [])) for each in faults)] for row in scenarios]
     return tabulate(rows, ["scenario", *faults], disable_numparse=True)

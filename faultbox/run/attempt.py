@@ -13,6 +13,7 @@ from faultbox.model.errors import Code, FaultboxError, LaunchError
 from faultbox.model.leaves import Leaf
 from faultbox.model.results import (
     Assertion,
+    Cell,
     Diagnostic,
     Outcome,
     RunOptions,
@@ -23,7 +24,6 @@ from faultbox.model.results import (
 )
 from faultbox.model.services import DATA_DIR_PLACEHOLDER
 from faultbox.model.suite import TestCase
-from faultbox.report.matrix import CellResult
 from faultbox.run.callbacks import Callbacks
 from faultbox.run.detection import Leaks
 from faultbox.run.ending import Ending, diagnostic_of, errored
@@ -80,8 +80,7 @@ class Attempt:
                 self._surroundings.events.close()
         self._verdict = as_expected(self._verdict, test, self._live)
         result = self._result(test, (time.monotonic_ns() - began) // 1_000_000)
-        if test.cell:
-            return CellResult(**vars(result), cell=test.cell, matrix=test.location)
+        result.cell = Cell(*test.cell, test.location) if test.cell else None
         return result
 
     @contextlib.contextmanager

@@ -11,13 +11,13 @@ from concurrent.futures import Future, InvalidStateError
 from types import FrameType
 from typing import Any
 
+from faultbox.linux.interrupts import interrupt_signals
 from faultbox.model.errors import FaultboxError, LaunchError
 from faultbox.model.live import SIGNAL_LATENCY
 from faultbox.model.quantities import format_seconds
 from faultbox.model.results import Diagnostic, Outcome, TestEnded, Verdict
 
 INTERRUPTED = Verdict(Outcome.INCONCLUSIVE, "interrupted")
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Ending:
@@ -92,10 +92,6 @@ class Interrupts:
             self._loop.call_soon_threadsafe(self._current.end, INTERRUPTED)
 
 
-def interrupt_signals() -> list[signal.Signals]:
-    return [each for each in _INTERRUPTS if not _is_under_nohup(each)]
-
-
 def errored(error: FaultboxError) -> Verdict:
     starting = isinstance(error, LaunchError)
     return Verdict(
@@ -105,7 +101,3 @@ def errored(error: FaultboxError) -> Verdict:
 
 def diagnostic_of(error: FaultboxError) -> Diagnostic:
     return Diagnostic("error", error.code, error.message, error.suggestion)
-
-
-def _is_under_nohup(number: int) -> bool:
-    return number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN

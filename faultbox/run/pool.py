@@ -8,13 +8,14 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any, Self
 
+from faultbox.linux.interrupts import interrupt_signals
 from faultbox.model.errors import FaultboxError, UsageError
 from faultbox.model.mocks import Mock
 from faultbox.model.results import TestResult
 from faultbox.model.sources import Program
 from faultbox.model.suite import Suite
 from faultbox.run.campaign import Campaign
-from faultbox.run.ending import diagnostic_of, errored, interrupt_signals
+from faultbox.run.ending import diagnostic_of, errored
 from faultbox.run.runner import Job, Runner, scratch_folder
 from faultbox.run.worker import Report, Worker
 from faultbox.trace.log import EventLog
