@@ -11,7 +11,7 @@ from faultbox.bundle.masking import Masker
 from faultbox.bundle.reach import ALLOW_LIVE, attached_pids, outside_reach
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.trace_reader import RecordedTest
-from faultbox.model.errors import FaultboxError, LaunchError, UsageError
+from faultbox.model.errors import FaultboxError, LaunchError, Location, UsageError
 from faultbox.model.leaves import Leaf
 from faultbox.model.results import Outcome, ReplayLabel, TestResult
 from faultbox.run.ending import INTERRUPTED
@@ -130,8 +130,7 @@ class Replay:
 
     def _same_cause(self, recorded: RecordedTest, result: TestResult) -> bool:
         mask, location = Masker.for_suite(self.spec.suite).text, result.verdict.location
-        # Lines move as a spec is edited, so they count only against the recorded one.
-        if location and recorded.line and not self._from_source and location.line != recorded.line:
+        if location and recorded.line and self._is_elsewhere(recorded, location):
             return False
         manifest, failed = self.bundle.manifest, result.verdict.assertion
         folder_then = Path(manifest.source_root, manifest.spec_root).parent
@@ -140,6 +139,23 @@ class Replay:
         return [_essence(text, folder_then) for text in before] == [
             _essence(mask(text), self.spec.suite.path.parent) for text in now
         ]
+
+    def _is_elsewhere(self, recorded: RecordedTest, now: Location) -> bool:
+        """Lines move as a spec is edited, so today's are told apart by their text."""
+        if not self._from_source:
+            return now.line != recorded.line
+        folder_then = Path("spec", self.bundle.manifest.spec_root).parent
+        try:
+            then = b"".join(self.bundle.content(os.path.normpath(folder_then / recorded.file)))
+            today = (self.spec.suite.path.parent / now.file).read_bytes()
+        except (UsageError, OSError):
+            return False
+        if then == today:
+            return now.line != recorded.line
+        old, new = ([line.strip() for line in text.splitlines()] for text in (then, today))
+        failed = old[recorded.line - 1 : recorded.line]
+        # A line that was itself rewritten may be the one that fails now.
+        return bool(set(failed) & set(new)) and new[now.line - 1 : now.line] != failed
 
     def _find_spec(self, source: Path) -> Path:
         root = Path(self.bundle.manifest.spec_root)

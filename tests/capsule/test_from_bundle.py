@@ -63,6 +63,30 @@ def test_choosing_the_test_and_capturing_again(project, monkeypatch, capsys):
     assert document["replay"]["command"].endswith("--test test_a --allow-live")
 
 
+def test_another_assertion_with_the_same_words_is_a_new_failure(project, monkeypatch):
+    def spec(stored, counted, name="stored"):
+        return f"""
+            def test_it():
+                {name}, counted = {stored}, {counted}
+                assert_true({name})
+                assert_true(counted)
+        """
+
+    project.run_spec(spec(False, True), "--bundle", "red.fb").expect(2)
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(project.folder / "state"))
+    assert main(["capsule", "from-bundle", "red.fb", "--output", "capsules/it"]) == 0
+    assert main(["capsule", "promote", "capsules/it", "--regression"]) == 0
+    for today, outcome in [
+        (spec(True, False), "fail_new"),
+        ("\n" + spec(False, True), "fail_reproduced"),
+        ("\n" + spec(False, True, "renamed"), "fail_reproduced"),
+    ]:
+        project.write("faultbox.star", today)
+        assert main(["capsule", "check"]) == 2
+        assert last("capsules/it/capsule.yaml")["outcome"] == outcome
+
+
 @pytest.mark.parametrize(
     ("then", "now"),
     [("/ci/work/db", "/tmp/x/db"), ("pid=12", "pid=9"), ("2026-01-02T03:04", "2027-05-06T07:08")],
