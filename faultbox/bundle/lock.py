@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ import msgspec
 
 from faultbox import __version__
 from faultbox.bundle.destination import writing
+from faultbox.bundle.whole_file import replacing
 from faultbox.model.errors import FaultboxError
 
 LOCK_NAME = "faultbox.lock"
@@ -61,19 +61,8 @@ def write_lock(path: Path, lock: Lock) -> None:
         "generated_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         **msgspec.to_builtins(lock, order="deterministic"),
     }
-    # A rename would replace a link, not the file that it points at.
-    real = Path(os.path.realpath(path))
-    partial = real.with_name(f".{LOCK_NAME}.{uuid.uuid4().hex}")
-    with writing(path):
-        try:
-            with partial.open("x") as file:
-                file.write(json.dumps(document, indent=2) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(real)
-        except BaseException:
-            partial.unlink(missing_ok=True)
-            raise
+    with writing(path), replacing(Path(os.path.realpath(path))) as file:
+        file.write(json.dumps(document, indent=2).encode() + b"\n")
 
 
 def drift(locked: Lock, current: Lock) -> list[str]:

@@ -11,7 +11,7 @@ from faultbox.capsule import manifest
 from faultbox.capsule.checkout import Checkout
 from faultbox.capsule.leases.place import CAPSULE_VARIABLE
 from faultbox.capsule.signature import GAP, appears_in, clean_line
-from faultbox.capsule.store import Capsule, timestamp
+from faultbox.capsule.store import MANIFEST_NAME, Capsule, timestamp
 from faultbox.model.errors import UsageError, did_you_mean
 from faultbox.report.terminal import printable, warn
 
@@ -37,7 +37,7 @@ def capture(file: str, test: str | None, output: str | None, allow_live: bool) -
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:80]
     folder = Path(output or f"capsules/{slug}-{identity[:8]}")
     command = f'faultbox replay "${CAPSULE_VARIABLE}/{_BUNDLE_NAME}" --test {shlex.quote(name)}'
-    capsule = Capsule(folder / "capsule.yaml")
+    capsule = Capsule(folder / MANIFEST_NAME)
     # A second capture keeps what may have been edited by hand.
     earlier = capsule.read() if capsule.path.exists() else None
     command = earlier.replay.command if earlier else command

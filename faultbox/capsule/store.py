@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 import yaml
 
 from faultbox.bundle.destination import writing
+from faultbox.bundle.whole_file import replacing
 from faultbox.capsule.manifest import CAPSULE_VERSION, Manifest
 from faultbox.model.errors import Code, FaultboxError
 
@@ -124,19 +124,12 @@ class Capsule:
     def _replace(self, path: Path, content: bytes | Path) -> None:
         with writing(path):
             _make_private_folder(path.parent)
-            descriptor, partial = tempfile.mkstemp(".partial", ".", path.parent)
-            try:
-                with open(descriptor, "wb") as file:
-                    if isinstance(content, Path):
-                        with content.open("rb") as source:
-                            shutil.copyfileobj(source, file)
-                    else:
-                        file.write(content)
-                    file.flush()
-                    os.fsync(descriptor)
-                os.replace(partial, path)
-            finally:
-                Path(partial).unlink(missing_ok=True)
+            with replacing(path, 0o600) as file:
+                if isinstance(content, Path):
+                    with content.open("rb") as source:
+                        shutil.copyfileobj(source, file)
+                else:
+                    file.write(content)
 
 
 def timestamp() -> str:

@@ -130,7 +130,7 @@ def list_capsules(folder: str = "capsules") -> int:
     """
     from faultbox.capsule.catalog import capsules_in
     from faultbox.capsule.store import CapsuleError
-    from faultbox.cli.lease import print_table
+    from faultbox.report.table import print_table
     from faultbox.report.terminal import error
 
     rows, code = [], 0
@@ -160,9 +160,9 @@ def check(folder: str = "capsules", *, image: str | None = None) -> int:
     """
     from faultbox.capsule.catalog import capsules_in
     from faultbox.capsule.replaying import Options, Replay
-    from faultbox.cli.lease import print_table
     from faultbox.model.errors import FaultboxError, UsageError
     from faultbox.model.results import ExitCode, ReplayLabel
+    from faultbox.report.table import print_table
     from faultbox.report.terminal import error, printable, say
 
     _check_image(image)

@@ -10,6 +10,7 @@ def list_leases() -> int:
         faultbox lease list
     """
     from faultbox.capsule.leases.lease import all_leases
+    from faultbox.report.table import print_table
 
     rows = []
     for lease in all_leases():
@@ -64,15 +65,3 @@ def stop(lease: str, *others: str) -> int:
         found.release()
         say(f"Removed lease {found.id}")
     return 0
-
-
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str = "") -> None:
-    from tabulate import tabulate
-
-    from faultbox.report.terminal import printable, say
-
-    if rows:
-        cells = [[printable(cell) for cell in row] for row in rows]
-        print(tabulate(cells, headers, tablefmt="plain", disable_numparse=True))
-    else:
-        say(if_empty)

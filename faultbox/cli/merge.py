@@ -21,7 +21,8 @@ def merge(
     from faultbox.bundle.merge import merge_shards
     from faultbox.bundle.reader import Bundle
     from faultbox.bundle.shard_set import ShardSet
-    from faultbox.model.results import ExitCode, Outcome
+    from faultbox.model.results import Outcome, exit_code_of
+    from faultbox.report.progress import totals
     from faultbox.report.terminal import indented, printable, say, warn
 
     if not shards or not bundle:
@@ -30,19 +31,16 @@ def merge(
             "As in: faultbox merge shard-*.fb --bundle run.fb",
         )
     merged = merge_shards(ShardSet([Bundle.open(each) for each in shards]), bundle, compression)
-    rows, counts = merged.manifest.tests, merged.manifest.summary
+    rows = merged.manifest.tests
+    outcomes = [Outcome(row.outcome) for row in rows]
     say(f"Merged {len(shards)} shard(s)")
-    for row in rows:
-        if Outcome(row.outcome).counts_as not in (Outcome.PASSED, Outcome.HALTED):
+    for row, outcome in zip(rows, outcomes, strict=True):
+        if outcome.counts_as not in (Outcome.PASSED, Outcome.HALTED):
             say(f"{row.outcome}: {printable(row.name)}\n{indented(row.reason)}")
             if row.name in merged.replay_lines:
                 say(f"Replay: {printable(merged.replay_lines[row.name])}")
-    others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
-    shown = (Outcome.PASSED, Outcome.FAILED, *filter(counts.get, others))
-    say("\n" + ", ".join(f"{counts[outcome]} {outcome}" for outcome in shown))
+    say("\n" + totals(outcomes))
     for warning in merged.warnings:
         warn(warning)
     say(f"Bundle: {printable(str(merged.path))}")
-    if counts[Outcome.FAILED] or counts[Outcome.ERRORED]:
-        return ExitCode.FAILED
-    return ExitCode.INCONCLUSIVE if counts.get(Outcome.INCONCLUSIVE) else ExitCode.PASSED
+    return exit_code_of(outcomes)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 from faultbox.model.errors import UsageError
@@ -24,6 +23,7 @@ def report(
     """
     from faultbox.bundle.destination import check_distinct, check_writable, writing
     from faultbox.bundle.reader import Bundle
+    from faultbox.bundle.whole_file import replacing
     from faultbox.report.html.page import MOST_BYTES, render
     from faultbox.report.terminal import note, printable, say, warn
 
@@ -51,19 +51,9 @@ def report(
     if target == "-":
         sys.stdout.buffer.write(page.content)
         return 0
-    with writing(Path(target)):
-        _write_whole(Path(target), page.content)
+    path = Path(target)
+    is_device = path.exists() and not path.is_file()
+    with writing(path), path.open("wb") if is_device else replacing(path.resolve()) as file:
+        file.write(page.content)
     say(printable(f"Report: {target}"))
     return 0
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    """A full disk must not leave half a report in place of the last one."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".report-") as folder:
-        partial = Path(folder, path.name)
-        partial.write_bytes(content)
-        partial.replace(path)

@@ -1,5 +1,6 @@
 """Verdicts, and all that a bundle or a report says about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum
@@ -193,11 +194,19 @@ class RunResult:
     detection: dict[str, Any] = field(default_factory=dict)
     shard: Shard | None = None
 
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [test.verdict.outcome for test in self.tests]
+
     def count(self, outcome: Outcome) -> int:
-        return sum(test.verdict.outcome.counts_as is outcome for test in self.tests)
+        return sum(each.counts_as is outcome for each in self.outcomes)
 
     @property
     def exit_code(self) -> ExitCode:
-        if any(test.verdict.outcome.is_failure for test in self.tests):
-            return ExitCode.FAILED
-        return ExitCode.INCONCLUSIVE if self.count(Outcome.INCONCLUSIVE) else ExitCode.PASSED
+        return exit_code_of(self.outcomes)
+
+
+def exit_code_of(outcomes: Sequence[Outcome]) -> ExitCode:
+    if any(outcome.is_failure for outcome in outcomes):
+        return ExitCode.FAILED
+    return ExitCode.INCONCLUSIVE if Outcome.INCONCLUSIVE in outcomes else ExitCode.PASSED

@@ -33,7 +33,7 @@ def bundle_summary(bundle: Bundle) -> str:
         )
         for test in manifest.tests
     ]
-    reasons = (_line(f"{test.name}: {test.reason}") for test in manifest.tests if test.reason)
+    reasons = (printable(f"{test.name}: {test.reason}") for test in manifest.tests if test.reason)
     files = [(member.name, member.size) for member in bundle.members()]
     sections = (
         _table([fact for fact in facts.items() if fact[1] != ""]),
@@ -49,15 +49,9 @@ def _table(rows: Sequence[Iterable[object]], headers: Sequence[str] = (), number
     if not rows:
         return ""
     return tabulate(
-        [[_line(str(cell)) for cell in row] for row in rows],
+        [[printable(str(cell)) for cell in row] for row in rows],
         headers,
         tablefmt="simple" if headers else "plain",
         disable_numparse=True,
         colalign=["left"] * (len(headers) - numbers) + ["right"] * numbers or None,
     )
-
-
-def _line(text: str) -> str:
-    # A line break could pass for another row, and a lone surrogate cannot be printed.
-    flat = text.encode("utf-8", "backslashreplace").decode().replace("\n", r"\n")
-    return printable(flat)

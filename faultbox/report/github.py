@@ -62,7 +62,10 @@ def _in_workspace(file: Path) -> str | None:
 
 
 def _summary(run: RunResult, blocks: list[str], mask: Callable[[str], str]) -> str:
-    parts = [f"### Faultbox: {totals(run)}", f"Seed {run.seed}, {run.duration_ms / 1000:.1f} s."]
+    parts = [
+        f"### Faultbox: {totals(run.outcomes)}",
+        f"Seed {run.seed}, {run.duration_ms / 1000:.1f} s.",
+    ]
     parts += map(_fenced, blocks[:_MOST_LISTED])
     if len(blocks) > _MOST_LISTED:
         parts.append(f"The log has {len(blocks) - _MOST_LISTED} more.")

@@ -1,7 +1,8 @@
 """A run's results on the terminal, test by test and then in sum."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from faultbox.model.errors import Code
@@ -76,10 +77,11 @@ def details(test: TestResult) -> Iterator[str]:
     yield from (describe(each) for each in test.diagnostics if each is not cause)
 
 
-def totals(run: RunResult) -> str:
+def totals(outcomes: Iterable[Outcome]) -> str:
+    counts = Counter(outcome.counts_as for outcome in outcomes)
     others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
-    shown = (Outcome.PASSED, Outcome.FAILED, *filter(run.count, others))
-    return ", ".join(f"{run.count(outcome)} {outcome}" for outcome in shown)
+    shown = (Outcome.PASSED, Outcome.FAILED, *filter(counts.get, others))
+    return ", ".join(f"{counts[outcome]} {outcome}" for outcome in shown)
 
 
 def describe(diagnostic: Diagnostic, where: str = "") -> str:
@@ -94,7 +96,7 @@ def describe_fault(fault: FaultReport) -> str:
 
 def show_summary(run: RunResult, replay_command: Callable[[TestResult], str]) -> None:
     show_grids(run.tests)
-    say("\n" + paint(totals(run), "bold"))
+    say("\n" + paint(totals(run.outcomes), "bold"))
     found = (each for test in run.tests for each in test.diagnostics)
     for each in dict.fromkeys(each for each in found if each.code is Code.NO_POSITIVE_CONTROL):
         say("\n" + indented(describe(each), ""))

@@ -24,12 +24,11 @@ from faultbox.capsule.manifest import (
     ReplayPlan,
     Source,
 )
+from faultbox.capsule.oracle import TAIL_BYTES
 from faultbox.capsule.store import MANIFEST_NAME, Capsule, Document, timestamp
 from faultbox.model.errors import UsageError
 
 _LOG_PATH = "logs/failed.log"
-# A replay searches this much of its output, so an earlier line could never match.
-_SIGNATURE_WINDOW = 256 << 10
 _SUCCESS = "The command exits nonzero, and prints the failure signature if there is one."
 
 
@@ -108,7 +107,8 @@ def _read_log(github: GitHub, job: Job, limit: int) -> tuple[bytes, str | None]:
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as log:
         github.download_log(job, log)
         section = failed_section(log, step.started_at if step else None)
-        window = section.tail(log, _SIGNATURE_WINDOW)
+        # A replay searches this much of its output, so an earlier line could never match.
+        window = section.tail(log, TAIL_BYTES)
         if not window.decode("utf-8-sig", "replace").strip():
             raise GitHubError("the job's log is empty")
         signature = failure_signature(program_lines(window), finished=job.conclusion == "failure")

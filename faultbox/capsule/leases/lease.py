@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from faultbox.bundle.destination import writing
+from faultbox.bundle.whole_file import replacing
 from faultbox.capsule.checkout import Checkout
 from faultbox.capsule.leases.container import Container
 from faultbox.capsule.leases.folder import Folder, remove_path
@@ -132,11 +133,8 @@ class Lease:
                     self._lock = None
 
     def _write(self, name: str, content: bytes) -> None:
-        partial = self.home / f"{name}.partial"
-        with writing(partial):
-            partial.touch(0o600)
-            partial.write_bytes(content)
-            partial.replace(self.home / name)
+        with writing(self.home / name), replacing(self.home / name, 0o600) as file:
+            file.write(content)
 
 
 def leases_folder() -> Path:
