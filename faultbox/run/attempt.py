@@ -94,7 +94,7 @@ class Attempt:
             self._ending.fail(error)
 
     def _start_and_run(self, test: TestCase) -> None:
-        with contextlib.closing(self._spec.evaluate(self._live)) as evaluation:
+        with contextlib.closing(self._spec.evaluate(self._live, test)) as evaluation:
             self._stack.start(
                 lambda callback: self._prepare(evaluation, callback, test.timeout),
                 Callbacks(evaluation, self._ending, test.timeout),

@@ -102,7 +102,7 @@ def rehearse(
     overdue.daemon = True
     overdue.start()
     try:
-        with contextlib.closing(spec.evaluate(live)) as evaluation:
+        with contextlib.closing(spec.evaluate(live, test)) as evaluation:
             # Whatever goes wrong may be due to the made-up answers.
             with contextlib.suppress(FaultboxError):
                 try:

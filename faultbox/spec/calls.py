@@ -33,6 +33,8 @@ class Context:
     live: Live | None = None
     # The same, also while the top level runs again for a test.
     driver: Live | None = None
+    # The one test that the top level need declare, when it runs again. None for all of them.
+    only_test: TestCase | None = None
     callback_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     services: dict[str, Service] = field(default_factory=dict)
     tests: dict[str, TestCase] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 # The Starlark half of the bridge to Python; values.py is the other half.
 #
 # Out goes a scalar, or [tag, content]. Back comes [tag, ...], where the tag "callback" means:
-# run this function, then resume the call.
+# run this function, then resume the call. Python supplies `_host`, `_argument` and `_only_test`.
 
 _FOREVER = range(2147483647)
 _SCALARS = ("string", "int", "bool", "NoneType")

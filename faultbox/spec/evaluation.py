@@ -16,6 +16,7 @@ from faultbox.spec.host import Host
 from faultbox.spec.interpreter import Interpreter
 from faultbox.spec.journal import Entry
 from faultbox.spec.sources import Sources
+from faultbox.spec.topics.choices import has_met_a_choice
 from faultbox.spec.topics.watch import watch_of
 from faultbox.spec.waiting import EndedOutsideError, Waiter
 
@@ -23,10 +24,13 @@ _RUN_BODY = "_run_body(_argument)"
 
 
 class Evaluation:
-    def __init__(self, sources: Sources, suite: Suite, live: Live) -> None:
+    def __init__(
+        self, sources: Sources, suite: Suite, live: Live, only: TestCase | None = None
+    ) -> None:
         self._live = live
         self._suite = suite
-        self._context = context = Context(sources, quiet=True, driver=live)
+        self._tests = {test.body.number: test for test in ([only] if only else suite.tests)}
+        self._context = context = Context(sources, quiet=True, driver=live, only_test=only)
         self._watch = watch_of(context)
         self._waiter = Waiter(live.ended, self._watch)
         host = Host(context, self._waiter, partial(_run_branch, context))
@@ -39,8 +43,8 @@ class Evaluation:
         A test's body returns only once its properties allow the test to pass.
         Windows that are open then are left to the caller.
         """
-        is_body = any(test.body == callback for test in self._suite.tests)
-        self._run_or_abandon(_RUN_BODY if is_body else "_run(_argument)", callback)
+        program = _RUN_BODY if callback.number in self._tests else "_run(_argument)"
+        self._run_or_abandon(program, callback.number)
 
     def check_assumptions(self, test: TestCase) -> None:
         """After the body. Raises TestEnded if one of them prunes this leaf."""
@@ -66,7 +70,7 @@ class Evaluation:
         """Cancels what was posted and not yet run, and whatever is posted from now on."""
         self._waiter.close()
 
-    def _run_or_abandon(self, program: str, argument: Callback | str | None = None) -> None:
+    def _run_or_abandon(self, program: str, argument: int | str | None = None) -> None:
         try:
             self._run(program, argument)
         except BaseException as error:
@@ -75,7 +79,7 @@ class Evaluation:
         finally:
             self._watch.in_body = False
 
-    def _run(self, program: str, argument: Callback | str | None) -> None:
+    def _run(self, program: str, argument: int | str | None) -> None:
         try:
             if self._context.live is None:
                 self._interpreter.run_top_level()
@@ -83,9 +87,7 @@ class Evaluation:
                 self._context.live, self._context.quiet = self._live, self._live.is_rehearsal
             if program == _RUN_BODY:
                 self._watch.begin_body()
-            self._interpreter.run(
-                program, argument.number if isinstance(argument, Callback) else argument
-            )
+            self._interpreter.run(program, argument)
         except EndedOutsideError as end:
             verdict = self._live.ended.result()
             if verdict.failure_type == "timeout" and (still_open := self._watch.still_open()):
@@ -93,14 +95,14 @@ class Evaluation:
             raise TestEnded(replace(verdict, location=verdict.location or end.location)) from None
         except SpecError as error:
             reason = ". ".join(filter(None, (error.message, error.suggestion)))
-            declared = (t.location for t in self._context.tests.values() if t.body == argument)
+            declared = (t.location for number, t in self._tests.items() if number == argument)
             location = error.location or next(declared, None)
             verdict = Verdict(Outcome.ERRORED, " ".join(reason.splitlines()), "error", location)
             raise TestEnded(verdict) from None
 
     def _check_same_suite(self) -> None:
         suite, context = self._suite, self._context
-        if not suite.has_choices:
+        if not has_met_a_choice(context):
             return
         if suite.services != context.services or {t.name: t for t in suite.tests} != context.tests:
             raise SpecError(

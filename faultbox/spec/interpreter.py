@@ -49,9 +49,11 @@ class Interpreter:
         return module
 
     def run_top_level(self) -> None:
+        only = self._host.context.only_test
+        self._module["_only_test"] = only_name = only.name if only else ""
         self._evaluate(_internal(topics.prelude()))
-        for source in self._sources.in_load_order:
-            self._evaluate(source.program)
+        for program in self._sources.programs(only_name):
+            self._evaluate(program)
         self._module["_argument"] = self._sources.root.name
         self._evaluate(_internal("_declare_tests(_files[_argument])"))
 

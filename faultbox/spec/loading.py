@@ -9,27 +9,29 @@ from faultbox.model.errors import SpecError
 from faultbox.model.live import Live
 from faultbox.model.mocks import Mock
 from faultbox.model.services import Service
-from faultbox.model.suite import Suite
+from faultbox.model.suite import Suite, TestCase
 from faultbox.spec.calls import Context
 from faultbox.spec.evaluation import Evaluation
 from faultbox.spec.host import Host
 from faultbox.spec.inputs import Inputs, normalised
 from faultbox.spec.interpreter import Interpreter
 from faultbox.spec.sources import Sources
-from faultbox.spec.topics.choices import SPLITTING_NAMES
+from faultbox.spec.topics.choices import SPLITTING_NAMES, has_met_a_choice
 from faultbox.spec.topics.protocol_faults import RULE_NAMES
 
 TOP_LEVEL_SECONDS = 10.0
 
 
 class Spec:
-    def __init__(self, suite: Suite, sources: Sources) -> None:
+    def __init__(self, suite: Suite, sources: Sources, top_level_varies: bool) -> None:
         self.suite = suite
         self.sources = sources
+        self._top_level_varies = top_level_varies
 
-    def evaluate(self, live: Live) -> Evaluation:
-        """A fresh copy of the spec's values, for one test."""
-        return Evaluation(self.sources, self.suite, live)
+    def evaluate(self, live: Live, test: TestCase | None = None) -> Evaluation:
+        """A fresh copy of the spec's values. Given the test that will run, it skips the others."""
+        only = None if self._top_level_varies else test
+        return Evaluation(self.sources, self.suite, live, only)
 
 
 def load_spec(
@@ -69,7 +71,7 @@ def load_spec(
         has_choices=not SPLITTING_NAMES.isdisjoint(sources.names | sources.words),
         needs_proxy=_needs_proxy(sources, context.services.values()),
     )
-    return Spec(suite, sources)
+    return Spec(suite, sources, top_level_varies=has_met_a_choice(context))
 
 
 def _needs_proxy(sources: Sources, services: Iterable[Service]) -> bool:

@@ -1,11 +1,6 @@
-"""Turns the text of one spec file into a program, and notes what it loads, defines and names.
-
-Every file runs in the module that holds the prelude. So that its names stay its own, it is wrapped
-in a function that takes what it loads and returns what it defines.
-"""
+"""Checks the syntax of one spec file, and notes what it loads, defines and names."""
 
 import ast
-import json
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,8 +16,6 @@ from faultbox.spec.tokens import Token, logical_lines, split, tokenize
 DIALECT = starlark.Dialect.standard()
 DIALECT.enable_keyword_only_arguments = True
 DIALECT.enable_f_strings = True
-# How many lines the wrapper puts before the file's first.
-WRAPPER_LINES = 1
 
 
 @dataclass(frozen=True)
@@ -45,24 +38,24 @@ class Definition:
 class ParsedFile:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
-        self._tokens = tokenize(text.replace("\r", "\n") + "\n")
-        self._lines = list(logical_lines(self._tokens))
-        check_nesting(name, self._lines)
-        tree = self._parse("".join(token.text for token in self._tokens), 0)
+        self.tokens = tokenize(text.replace("\r", "\n") + "\n")
+        self.lines = list(logical_lines(self.tokens))
+        check_nesting(name, self.lines)
+        self.tree = self.parse("".join(token.text for token in self.tokens), 0)
 
         statements = list(self._top_level_statements())
-        self._load_statements = [tokens for tokens in statements if tokens[0].text == "load"]
+        self.load_statements = [tokens for tokens in statements if tokens[0].text == "load"]
         self.loads = [
             Load(load.module_id, load.symbols, tokens[0].line)
-            for load, tokens in zip(tree.loads(), self._load_statements, strict=True)
+            for load, tokens in zip(self.tree.loads(), self.load_statements, strict=True)
         ]
         self.definitions = [found for tokens in statements for found in _definitions(tokens)]
         self.exports = {d.name for d in self.definitions if not d.name.startswith("_")}
 
-        pairs = [pair for line in self._lines for pair in pairwise(line.tokens)]
+        pairs = [pair for line in self.lines for pair in pairwise(line.tokens)]
         self.attributes = {b.text for a, b in pairs if a.text == "." and b.text.isidentifier()}
         # Not methods, and not the syscall action in write=delay("1s").
-        flat = [token for line in self._lines for token in line.tokens]
+        flat = [token for line in self.lines for token in line.tokens]
         self.names = {token.text for token in flat if token.kind == "word"}
         self.called = {
             name.text
@@ -71,26 +64,9 @@ class ParsedFile:
             if (before.text, name.text) != ("=", "delay") or not before.depth
         }
         self.words = {a.text for a, b in pairs if b.text == "=" and a.kind == "word" and a.depth}
-        self.words.update(_string_value(t.text) for t in self._tokens if t.kind == "string")
+        self.words.update(_string_value(t.text) for t in self.tokens if t.kind == "string")
 
-    def wrapped(self, imports: Mapping[str, tuple[str, str]]) -> starlark.AstModule:
-        """`imports` gives the file and the name there of each name that this file loads."""
-        pieces = [token.text for token in self._tokens]
-        for statement in self._load_statements:
-            first, last = statement[0], statement[-1]
-            pieces[first.place : last.place + 1] = [""] * (last.place + 1 - first.place)
-            pieces[first.place] = "(None" + "\n" * (last.line - first.line) + ")"
-        for line in self._lines:
-            pieces[line.tokens[0].place] = " " + pieces[line.tokens[0].place]
-        exports = ", ".join(f'"{name}": {name}' for name in sorted(self.exports))
-        arguments = ", ".join(f'_files[{_quoted(f)}]["{name}"]' for f, name in imports.values())
-        return self._parse(
-            f"def _file({', '.join(imports)}):\n{''.join(pieces)}\n return {{{exports}}}\n"
-            f"_files[{_quoted(self.name)}] = _file({arguments})\n",
-            WRAPPER_LINES,
-        )
-
-    def _parse(self, text: str, lines_added: int) -> starlark.AstModule:
+    def parse(self, text: str, lines_added: int) -> starlark.AstModule:
         try:
             return starlark.parse(self.name, text, DIALECT)
         except starlark.StarlarkError as error:
@@ -102,18 +78,18 @@ class ParsedFile:
             frames = messages.frames(report)
             line = max(frames[-1][1] - lines_added, 1) if frames else 1
             if "incorrect indentation" in report:
-                line = next((t[0].line for _, t in self._lines if t[0].line > line), line)
+                line = next((t[0].line for _, t in self.lines if t[0].line > line), line)
         raise messages.syntax_error(report, Location(self.name, line))
 
     def _unclosed_bracket(self, report: str) -> Token | None:
         # The parser blames the first line of the file, or whatever statement comes next.
-        if self._tokens[-1].depth == 0 or "Parse error: unexpected" not in report:
+        if self.tokens[-1].depth == 0 or "Parse error: unexpected" not in report:
             return None
-        opening = [token for token in self._lines[-1].tokens if token.depth == 0][-1]
+        opening = [token for token in self.lines[-1].tokens if token.depth == 0][-1]
         return opening if messages.frames(report)[-1][1] not in range(2, opening.line) else None
 
     def _top_level_statements(self) -> Iterator[list[Token]]:
-        for indent, tokens in self._lines:
+        for indent, tokens in self.lines:
             if indent == 0:
                 yield from [tokens] if tokens[0].text == "def" else split(tokens, ";", 0)
 
@@ -152,7 +128,3 @@ def _string_value(literal: str) -> str:
     literal = literal.removeprefix("r")
     quotes = 3 if literal.startswith(('"""', "'''")) else 1
     return literal[quotes:-quotes]
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -9,11 +9,8 @@ from faultbox.model.errors import Location
 from faultbox.model.services import Service
 from faultbox.spec.calls import Call, Context, holds
 from faultbox.spec.host import Host
-from faultbox.spec.inputs import as_text
 from faultbox.spec.interpreter import Interpreter
-from faultbox.spec.parsing import DIALECT
 from faultbox.spec.sources import Sources
-from faultbox.spec.tokens import tokenize
 
 _LIST_VARIABLES = """
 def _list_variables():
@@ -43,11 +40,9 @@ class Variable:
 def lint(sources: Sources) -> Iterator[tuple[Location, str]]:
     """Starlark's own warnings about the user's files."""
     for source in sources.in_load_order:
-        if (content := sources.inputs.files.get(source.path)) is None:
+        if source.path not in sources.inputs.files:
             continue
-        tokens = tokenize(as_text(content).replace("\r", "\n") + "\n")
-        tree = starlark.parse(source.name, "".join(token.text for token in tokens), DIALECT)
-        for found in tree.lint():
+        for found in source.wrapped.parsed.tree.lint():
             # Here a load means the same wherever it stands.
             harmless = found.short_name == "misplaced-load"
             if found.severity != starlark.EvalSeverity.Disabled and not harmless:

@@ -10,8 +10,9 @@ import starlark
 from faultbox.model.errors import Code, Location, SpecError, did_you_mean
 from faultbox.spec import messages, unsupported
 from faultbox.spec.inputs import MEGABYTE, Inputs, as_text
-from faultbox.spec.parsing import WRAPPER_LINES, Definition, Load, ParsedFile
+from faultbox.spec.parsing import Definition, Load, ParsedFile
 from faultbox.spec.values import clean
+from faultbox.spec.wrapping import WRAPPER_LINES, WrappedFile
 
 MAX_SOURCE_BYTES = 2 * MEGABYTE
 MAX_LOAD_DEPTH = 100
@@ -24,6 +25,7 @@ class Source:
     # Relative to the root spec's folder, or starting with the library's prefix.
     name: str
     path: Path
+    wrapped: WrappedFile
     program: starlark.AstModule
     definitions: list[Definition]
     exports: set[str]
@@ -54,6 +56,12 @@ class Sources:
     def in_load_order(self) -> list[Source]:
         """Each file after those that it loads."""
         return list(self._loaded.values())
+
+    def programs(self, only_test: str = "") -> list[starlark.AstModule]:
+        """In the order in which they run."""
+        *loaded, root = self.in_load_order
+        last = root.wrapped.for_test(only_test) if only_test else root.program
+        return [*(source.program for source in loaded), last]
 
     def locate(self, report: str) -> Location | None:
         """The innermost line of the user's own files in an error report or a call stack."""
@@ -107,7 +115,8 @@ class Sources:
                 error.location = error.location or Location(name, load.line)
                 raise
         self._loading.pop()
-        source = Source(name, path, parsed.wrapped(imports), parsed.definitions, parsed.exports)
+        wrapped = WrappedFile(parsed, imports)
+        source = Source(name, path, wrapped, wrapped.whole(), parsed.definitions, parsed.exports)
         self._loaded[name] = source
         return source
 

@@ -115,7 +115,7 @@ def run(load, write, live):
         lines = "".join(f"    {line}\n" for line in dedent(body).strip().split("\n"))
         spec = load(f'load("services.star", "db", "api")\ndef test_it():\n{lines}')
         try:
-            spec.evaluate(live).call(spec.suite.tests[0].body)
+            spec.evaluate(live, spec.suite.tests[0]).call(spec.suite.tests[0].body)
         except TestEnded as ended:
             return ended.verdict
         return None

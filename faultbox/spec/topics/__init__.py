@@ -4,6 +4,9 @@ A topic is a module with a `BUILTINS` table, listed here. Each name in a table b
 the spec language, unless it starts with an underscore or holds a dot. What must happen in Starlark
 (calling a spec's function, comparing its values) goes in a `.star` file of the module's name, whose
 definitions replace those functions and reach the table through `_call`.
+
+Their order is free: no name is in two tables, and the top level of a `.star` file uses only itself
+and `core.star`.
 """
 
 import re
@@ -39,31 +42,30 @@ from faultbox.spec.topics import (
 )
 
 _TOPICS = (
-    matchers,
-    queries,
-    properties,
-    awaiting,
-    language,
-    outages,
-    data_files,
-    determinism,
-    services,
-    service_sources,
-    mocks,
-    readiness,
-    observers,
-    steps,
-    syscall_faults,
-    protocol_faults,
     assertions,
-    events,
-    tests,
-    scenarios,
+    awaiting,
     choices,
     concurrency,
-    # Last, because they wrap builtins of the topics above.
-    fault_assumptions,
+    data_files,
+    determinism,
+    events,
     expectations,
+    fault_assumptions,
+    language,
+    matchers,
+    mocks,
+    observers,
+    outages,
+    properties,
+    protocol_faults,
+    queries,
+    readiness,
+    scenarios,
+    service_sources,
+    services,
+    steps,
+    syscall_faults,
+    tests,
 )
 _PUBLIC_DEFINITION = re.compile(r"^(?:def )?([a-z]\w*)(?:\(| =)", re.MULTILINE)
 
@@ -72,11 +74,14 @@ BUILTINS: dict[str, Builtin] = {
 }
 
 
+def prelude_files() -> list[Path]:
+    folder = Path(__file__).parent
+    return [folder.parent / "core.star", *sorted(folder.glob("*.star"))]
+
+
 @cache
 def prelude() -> str:
-    folder = Path(__file__).parent
-    paths = [folder.parent / "core.star", *sorted(folder.glob("*.star"))]
-    written = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    written = "\n".join(path.read_text(encoding="utf-8") for path in prelude_files())
     defined = _PUBLIC_DEFINITION.findall(written)
     plain = (name for name in BUILTINS if re.fullmatch(r"[a-z]\w*", name) and name not in defined)
     return written + "".join(f'{name} = _builtin("{name}")\n' for name in plain)

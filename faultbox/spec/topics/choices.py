@@ -8,7 +8,7 @@ from faultbox.model.errors import SpecError
 from faultbox.model.leaves import distinct_labels, label_of
 from faultbox.model.results import Outcome, TestEnded, Verdict
 from faultbox.model.services import Service
-from faultbox.spec.calls import Builtin, Call, unwrap
+from faultbox.spec.calls import Builtin, Call, Context, unwrap
 
 # A spec that has one of these in its text may have tests with several leaves.
 SPLITTING_NAMES = frozenset(("choose", "nondet", "assume", "max_fires", "interleavings"))
@@ -26,6 +26,10 @@ def split(call: Call, name: str, texts: Sequence[str]) -> tuple[str, int]:
     name = name if met[name] == 1 else f"{name}.{met[name]}"
     driver = call.context.driver
     return name, driver.choose(name, distinct_labels(texts)) if driver else 0
+
+
+def has_met_a_choice(context: Context) -> bool:
+    return bool(context.state(_Met).names)
 
 
 def _choose(call: Call) -> list[object]:

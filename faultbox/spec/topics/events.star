@@ -29,6 +29,11 @@ def _query(*bound):
 
     return query
 
+_TRACE = struct(**{
+    name: _query(name)
+    for name in "event first last count events events_between events_within causal_chain".split()
+})
+
 def _scan(scan, conditions, only_first = False):
     where = conditions.get("where")
     found = []

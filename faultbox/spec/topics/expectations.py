@@ -1,6 +1,6 @@
 """What `expect=` makes of a scenario's result, and how far a test has got towards checking it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ from faultbox.model.live import Live
 from faultbox.model.results import Assertion, Outcome, TestEnded, Verdict
 from faultbox.model.suite import TestCase
 from faultbox.spec.calls import Builtin, Call
-from faultbox.spec.topics import steps
+from faultbox.spec.topics.steps import StepDefaults
 
 # A step's timeout while a hang is awaited: the test's own must come first.
 _PATIENCE = "8760h"
@@ -23,11 +23,6 @@ class Stage(StrEnum):
     EXPECT = "expect"
     # Also the stage of a test that has no function to check its result.
     CHECKED = "checked"
-
-
-@dataclass
-class _Hang:
-    is_awaited: bool = False
 
 
 _stages: WeakKeyDictionary[Live, Stage] = WeakKeyDictionary()
@@ -54,13 +49,8 @@ def as_expected(verdict: Verdict, test: TestCase, live: Live) -> Verdict:
 def _enter_stage(call: Call) -> None:
     name, expects_hang = call.args
     stage = _stages[call.live] = Stage(name)
-    call.context.state(_Hang).is_awaited = expects_hang and stage is Stage.SCENARIO
-
-
-def _step(call: Call) -> object:
-    if call.context.state(_Hang).is_awaited and call.kwargs.get("timeout") is None:
-        call.kwargs["timeout"] = _PATIENCE
-    return steps.BUILTINS["_step"](call)
+    awaits_hang = expects_hang and stage is Stage.SCENARIO
+    call.context.state(StepDefaults).timeout = _PATIENCE if awaits_hang else None
 
 
 def _violated(call: Call, func: str, message: str, expected: str, actual: str) -> NoReturn:
@@ -142,5 +132,4 @@ BUILTINS: dict[str, Builtin] = {
     "_not_hung": _not_hung,
     "_check_answer": _check_answer,
     "_enter_stage": _enter_stage,
-    "_step": _step,
 }

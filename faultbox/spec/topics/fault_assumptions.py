@@ -137,10 +137,10 @@ def _fault_stop(call: Call) -> None:
         live.disarm(window)
 
 
-def _or_plain(with_assumption: Builtin) -> Builtin:
+def _or_plain(with_assumption: Builtin, plain: Builtin) -> Builtin:
     def builtin(call: Call) -> object:
         is_ours = call.args and holds(call.args[0], Assumption)
-        return (with_assumption if is_ours else syscall_faults.BUILTINS[call.name])(call)
+        return (with_assumption if is_ours else plain)(call)
 
     return builtin
 
@@ -148,7 +148,7 @@ def _or_plain(with_assumption: Builtin) -> Builtin:
 BUILTINS: dict[str, Builtin] = {
     "fault_assumption": _fault_assumption,
     "_arm_assumptions": _arm_assumptions,
-    "fault": _or_plain(_fault),
-    "fault_start": _or_plain(_fault_start),
-    "fault_stop": _or_plain(_fault_stop),
+    "fault": _or_plain(_fault, syscall_faults.plain_fault),
+    "fault_start": _or_plain(_fault_start, syscall_faults.plain_fault_start),
+    "fault_stop": _or_plain(_fault_stop, syscall_faults.plain_fault_stop),
 }

@@ -4,11 +4,6 @@ _adopt = _builtin("_adopt")
 _claim_monitor = _builtin("_claim_monitor")
 _terminate_when = _builtin("_terminate_when")
 
-_TRACE = struct(**{
-    name: _query(name)
-    for name in "event first last count events events_between events_within causal_chain".split()
-})
-
 # Each monitor's state, update and check, by its number.
 _monitors = {}
 
@@ -42,10 +37,6 @@ def _judge():
 
 # waiting.py posts it under this number.
 _functions[0] = _judge
-
-def _run_body(number):
-    _run(number)
-    _call("_end_body")
 
 def await_event(*args, **globs):
     search = _call("await_event", args, globs)

@@ -12,7 +12,7 @@ def _check_faults(call: Call) -> None:
     assumptions_in("fault_scenario", call.args)
 
 
-def _matrix_cells(call: Call) -> list[list[int | None]]:
+def _matrix_cells(call: Call) -> list[tuple[int, int, int | None]]:
     """For each cell: the position of its scenario, of its fault, and of its override if any."""
     scenarios, given_faults, overrides_kind, overrides, exclude = call.args
     faults = assumptions_in("fault_matrix", given_faults)
@@ -31,9 +31,14 @@ def _matrix_cells(call: Call) -> list[list[int | None]]:
             )
         overridden[cell] = position
     every = product(range(len(scenarios)), range(len(faults)))
-    cells = [[*cell, overridden.get(cell)] for cell in every if cell not in excluded]
+    cells = [(*cell, overridden.get(cell)) for cell in every if cell not in excluded]
     if not cells:
         raise SpecError("fault_matrix(): exclude= leaves no cell to run")
+    if only := call.context.only_test:
+        # One cell for each expectation, whose use must be noted, and the test's own.
+        others = {cell[2]: cell for cell in cells}.values()
+        own = [cell for cell in cells if (scenarios[cell[0]], faults[cell[1]].name) == only.cell]
+        return [*own, *(c for c in others if c not in own)]
     return cells
 
 

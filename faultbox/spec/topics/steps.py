@@ -1,7 +1,7 @@
 """Steps, which talk to a service, and sleep."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from faultbox.model.errors import SpecError
 from faultbox.model.quantities import parse_seconds
@@ -11,6 +11,12 @@ from faultbox.protocols import protocol
 from faultbox.spec.calls import Builtin, Call
 from faultbox.spec.values import Method, Ref, Struct, clean, json_or, portable
 from faultbox.spec.waiting import Wait
+
+
+@dataclass
+class StepDefaults:
+    # For a step that gives none. None leaves it to the protocol.
+    timeout: str | None = None
 
 
 def step_methods(target: Ref, interfaces: Iterable[Interface]) -> dict[str, object]:
@@ -30,6 +36,8 @@ def _step(call: Call) -> Wait:
             portable(value)
         except ValueError as error:
             raise SpecError(f"{name}(): {keyword}= cannot be sent: {error}") from None
+    if (timeout := call.context.state(StepDefaults).timeout) and call.kwargs.get("timeout") is None:
+        call.kwargs["timeout"] = timeout
     return Wait(live.step(_interface_of(target.value, name), name, call.kwargs), _result)
 
 

@@ -260,6 +260,11 @@ def _stop(kind: str, call: Call) -> None:
             live.disarm(window)
 
 
+# What these builtins do for a service or an interface. fault_assumptions.py lists them.
+plain_fault = partial(_open_for_run, "fault", _one_target, _fault_rules)
+plain_fault_start = partial(_start, "fault", _fault_rules)
+plain_fault_stop = partial(_stop, "fault")
+
 BUILTINS: dict[str, Builtin] = {
     "deny": _deny,
     "delay": _delay,
@@ -269,10 +274,7 @@ BUILTINS: dict[str, Builtin] = {
     "power_cut": _power_cut,
     "release": _release,
     "op": _op,
-    "fault": partial(_open_for_run, "fault", _one_target, _fault_rules),
     "fault_all": partial(_open_for_run, "fault", _many_targets, _fault_rules),
-    "fault_start": partial(_start, "fault", _fault_rules),
-    "fault_stop": partial(_stop, "fault"),
     "trace": partial(_open_for_run, "trace", _one_target, _trace_rules),
     "trace_start": partial(_start, "trace", _trace_rules),
     "trace_stop": partial(_stop, "trace"),

@@ -7,7 +7,6 @@ def _window(name):
 
     return window
 
-fault = _window("fault")
 fault_all = _window("fault_all")
 trace = _window("trace")
 partition = _window("partition")

@@ -29,10 +29,11 @@ def checked_name(maker: str, name: str) -> str:
     return name
 
 
-def _add(call: Call, test: TestCase) -> None:
+def _add(call: Call, test: TestCase) -> TestCase:
     if earlier := call.context.tests.get(test.name):
         raise _defined_twice(test.name, earlier.location, test.location)
     call.context.tests[test.name] = test
+    return test
 
 
 def _defined_twice(name: str, first: Location | None, second: Location | None) -> SpecError:
@@ -43,15 +44,18 @@ def _defined_twice(name: str, first: Location | None, second: Location | None) -
     )
 
 
+def _next_body(call: Call) -> Callback:
+    """Below zero, apart from the other callbacks, whose numbers must not depend on the tests."""
+    only = call.context.only_test
+    return only.body if only else Callback(-1 - len(call.context.tests))
+
+
 def _declare_tests(call: Call) -> list[int]:
     """Returns the number of each one's callback."""
-    numbers = {name: next(call.context.callback_numbers) for name in call.args[0].split()}
-    for name, number in numbers.items():
-        _declare_test(call, name, Callback(number))
-    return list(numbers.values())
+    return [_declare_test(call, name).body.number for name in call.args[0].split()]
 
 
-def _declare_test(call: Call, name: str, body: Callback) -> None:
+def _declare_test(call: Call, name: str) -> TestCase:
     root = call.context.sources.root
     first, *later = root.definitions_of[name]
     location = Location(root.name, first.line)
@@ -63,7 +67,7 @@ def _declare_test(call: Call, name: str, body: Callback) -> None:
             'A test is called with no arguments. If it is a helper, drop "test_" from its name.',
             location=location,
         )
-    _add(call, TestCase(name, body, location))
+    return _add(call, TestCase(name, _next_body(call), location))
 
 
 def _check_declaration(call: Call) -> None:
@@ -89,30 +93,30 @@ def _scenario_name(call: Call) -> str:
     return name
 
 
-def _declare_composed(call: Call) -> str:
-    maker, whole, expected = call.args
+def _declare_composed(call: Call) -> list[object]:
+    """Returns its name, and the number of its callback."""
+    maker, not_functions, expected, may_end_early = call.args
     given = CallArguments(maker, call.kwargs, tuple(call.kwargs))
     name = checked_name(maker, given.required("name", str))
     name = name if maker == "test" and name.startswith("test_") else f"test_{name}"
-    main = "body" if maker == "test" else "scenario"
-    if given.function(main) is None:
-        raise SpecError(f"{maker}() needs {main}=, the function to run")
-    given.function("setup")
-    _check_expected(maker, expected, given.has("terminate_when"))
+    for keyword in not_functions:
+        CallArguments(maker, not_functions, tuple(not_functions)).function(keyword)
+        if keyword != "setup":
+            raise SpecError(f"{maker}() needs {keyword}=, the function to run")
+    _check_expected(maker, expected, may_end_early)
     timeout = parse_seconds(given.raw("timeout")) if given.has("timeout") else DEFAULT_TEST_TIMEOUT
     if not timeout:
         raise SpecError(f"{maker}(): timeout= must be more than zero")
     test = TestCase(
         name,
-        whole.callback,
+        _next_body(call),
         call.location,
         timeout,
         expects_hang="hang" in expected,
         require_faults_fire=given.get("require_faults_fire", bool, False),
         cell=tuple(given.raw("cell")) if given.has("cell") else None,
     )
-    _add(call, test)
-    return name
+    return [name, _add(call, test).body.number]
 
 
 def _check_expected(maker: str, kinds: list[str], may_end_early: bool) -> None:
