@@ -2,6 +2,7 @@
 
 VENV ?= .venv
 PYTEST_ARGS ?=
+BENCHMARKS ?=
 IMAGE ?= faultbox
 
 # Debian packages. With PACKAGE:PROGRAM, the program will do wherever it came from.
@@ -34,7 +35,7 @@ lint: demo-packages $(VENV)/.installed-dev
 	$(VENV)/bin/lint-imports
 
 bench: test-packages $(VENV)/.installed $(SHIM) bytecode
-	$(IN_VENV) sh -ec 'for benchmark in bench/*.py; do python "$$benchmark"; done'
+	$(IN_VENV) python bench $(BENCHMARKS)
 
 image:
 	image/build $(IMAGE)

@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-import tempfile
 import time
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from kit import Goal, compare, compile_c, run_spec
+from kit.figures import Baseline, Figure
+from kit.running import compile_c, run_spec
 
 SPEC = """
 loop = service("loop", "{program}", args = ["{call}", "stay"], clock = clock(offset = "24h"),
@@ -30,16 +30,9 @@ def under_an_offset(program: Path, call: str) -> float:
     return float(cost)
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        program = compile_c("clock_loop", Path(name))
-        cases, goals = {}, []
-        for call in ("clock_gettime", "gettimeofday"):
-            cases[f"native {call}"] = partial(native, program, call)
-            cases[f"{call} under an offset"] = partial(under_an_offset, program, call)
-            goals.append(Goal(f"{call} under an offset", f"native {call}", at_most=2))
-        compare(cases, "ns", goals)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path) -> Iterator[Figure]:
+    program = compile_c("clock_loop", folder)
+    for call in ("clock_gettime", "gettimeofday", "time"):
+        alone = Baseline("native", native(program, call))
+        cost = under_an_offset(program, call)
+        yield Figure(f"`{call}` under an offset", cost, "ns", alone, at_most=2)

@@ -2,11 +2,11 @@
 
 import socket
 import sys
-import tempfile
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from kit import Goal, compare, compile_c, free_port, run_spec, serving
+from kit.figures import Baseline, Figure
+from kit.running import compile_c, free_port, run_spec, serving
 
 CALLS = 30_000
 SPEC = """
@@ -45,29 +45,20 @@ def under_strace(folder: Path, file: str, denied: float) -> float:
     return under(folder, [*strace, "-e", "trace=write", "-e", "inject=write:error=EIO"], denied)
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
-        compile_c("write_loop", folder)
-        faultbox = partial(under_faultbox, folder)
-        cases = {
-            "bare C loop": partial(under, folder, [compile_c("bare_notify", folder)], 0),
-            "no rule on the call": partial(faultbox, 'mkdir = deny("EIO")', 0),
-            "strace, let through": partial(under_strace, folder, "other.log", 0),
-            "let through": partial(faultbox, 'write = deny("EIO", path = "other.log")', 0),
-            "denied and recorded": partial(faultbox, 'write = deny("EIO", path = "data.log")', 1),
-            "strace, denied": partial(under_strace, folder, "data.log", 1),
-            "decided in Python": partial(faultbox, 'write = deny("EIO", probability = "50%")', 0.5),
-        }
-        goals = [
-            Goal("no rule on the call", "bare C loop", at_most=1.2),
-            Goal("let through", "bare C loop", at_most=2),
-            Goal("let through", "strace, let through", at_most=1 / 3),
-            Goal("denied and recorded", "strace, denied", at_most=0.5),
-            Goal("decided in Python", "strace, denied", at_most=2),
-        ]
-        compare(cases, "µs a call", goals)
+def measure(folder: Path) -> Iterator[Figure]:
+    compile_c("write_loop", folder)
+    bare = Baseline("bare loop", under(folder, [compile_c("bare_notify", folder)], 0))
+    cost = under_faultbox(folder, 'mkdir = deny("EIO")', 0)
+    yield Figure("A filtered write, no rule on it", cost, "µs", bare, at_most=1.2)
 
+    name = "A write under a `path=` rule that does not match"
+    cost = under_faultbox(folder, 'write = deny("EIO", path = "other.log")', 0)
+    yield Figure(name, cost, "µs", bare, at_most=2)
+    strace = Baseline("strace", under_strace(folder, "other.log", 0))
+    yield Figure(name, cost, "µs", strace, at_most=1 / 3)
 
-if __name__ == "__main__":
-    main()
+    cost = under_faultbox(folder, 'write = deny("EIO", path = "data.log")', 1)
+    strace = Baseline("strace", under_strace(folder, "data.log", 1))
+    yield Figure("A write denied and recorded", cost, "µs", strace, at_most=0.5)
+    cost = under_faultbox(folder, 'write = deny("EIO", probability = "50%")', 0.5)
+    yield Figure("A write decided in Python", cost, "µs", strace, at_most=2)

@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-import tempfile
 import time
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from kit import Goal, compare, free_port
+from kit.figures import Baseline, Figure
+from kit.running import free_port
 
 SPEC = """
 cache = service("cache", "redis-server", interface("main", "redis", {port}),
@@ -30,13 +30,8 @@ def seconds(folder: Path, jobs: int) -> float:
     return time.monotonic() - began
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "faultbox.star").write_text(SPEC.format(port=free_port()))
-        cases = {f"--jobs {jobs}": partial(seconds, folder, jobs) for jobs in (1, 2)}
-        compare(cases, "s", [Goal("--jobs 1", "--jobs 2", at_least=1.7)])
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path) -> Iterator[Figure]:
+    (folder / "faultbox.star").write_text(SPEC.format(port=free_port()))
+    side_by_side = Baseline("`--jobs 2`", seconds(folder, 2))
+    name = "Tests that mostly wait, `--jobs 1`"
+    yield Figure(name, seconds(folder, 1), "s", side_by_side, at_least=1.7)

@@ -1,14 +1,13 @@
 """What a monitor costs for each of 100,000 log lines, from reading the trace to its check."""
 
-import statistics
-import tempfile
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from kit import ROUNDS, free_port, run_spec
+from kit.figures import Figure
+from kit.running import free_port, run_spec
 
 EVENTS = 100_000
-GOAL_MICROSECONDS = 30
 # A monitor that starts late still gets every event, so its work is timed without the writer's.
 SPEC = f"""
 talker = service("talker", "sh", args = ["-c", "seq {EVENTS}; exec sleep 60"],
@@ -40,12 +39,6 @@ def microseconds_an_event(folder: Path) -> float:
     return (after - before).total_seconds() * 1e6 / EVENTS
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        cost = statistics.median(microseconds_an_event(Path(name)) for _ in range(ROUNDS))
-    verdict = "met" if cost <= GOAL_MICROSECONDS else "MISSED"
-    print(f"monitor: {cost:.1f} µs an event, goal <= {GOAL_MICROSECONDS}: {verdict}")
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path) -> Iterator[Figure]:
+    name = f"A monitor, for each of {EVENTS:,} events"
+    yield Figure(name, microseconds_an_event(folder), "µs", at_most=30)

@@ -5,11 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from kit import Goal, compare, free_port, run_spec, serving
+from kit.figures import Baseline, Figure
+from kit.running import free_port, run_spec, serving
 
 NGINX = shutil.which("nginx") or "/usr/sbin/nginx"
 CONFIG = """
@@ -90,20 +90,8 @@ def proxied(folder: Path, body: str) -> float:
     return requests_a_second(json.loads(run_spec(folder, spec)))
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        cases = {
-            "direct": partial(direct, folder),
-            "HTTP, no rule": partial(proxied, folder, NO_RULE),
-            "HTTP, a rule that does not match": partial(proxied, folder, IDLE_RULE),
-        }
-        goals = [
-            Goal("HTTP, no rule", "direct", at_least=0.4),
-            Goal("HTTP, a rule that does not match", "direct", at_least=0.2),
-        ]
-        compare(cases, "requests/s", goals)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path) -> Iterator[Figure]:
+    alone = Baseline("direct", direct(folder))
+    yield Figure("HTTP, proxied", proxied(folder, NO_RULE), "/s", alone, at_least=0.4)
+    name = "HTTP, proxied, a rule that does not match"
+    yield Figure(name, proxied(folder, IDLE_RULE), "/s", alone, at_least=0.2)

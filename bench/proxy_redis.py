@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import tempfile
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from kit import Goal, compare, free_port, run_spec, serving
+from kit.figures import Baseline, Figure
+from kit.running import free_port, run_spec, serving
 
 REQUESTS = {1: 50_000, 16: 500_000}
 SERVER = ["--bind", "127.0.0.1", "--save", "", "--port"]
@@ -66,21 +66,10 @@ def proxied(folder: Path, depth: int, measure: str) -> float:
     return rate(run_spec(folder, spec))
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
-        (folder / "runner.py").write_text(RUNNER)
-        cases, goals = {}, []
-        for depth in REQUESTS:
-            base, idle, armed = (
-                f"{case}, -P {depth}" for case in ("direct", "no rule", "unmatched rule")
-            )
-            cases[base] = partial(direct, folder, depth)
-            cases[idle] = partial(proxied, folder, depth, "measure()")
-            cases[armed] = partial(proxied, folder, depth, UNMATCHED)
-            goals += [Goal(idle, base, at_least=0.4), Goal(armed, base, at_least=0.2)]
-        compare(cases, "commands a second", goals)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path) -> Iterator[Figure]:
+    (folder / "runner.py").write_text(RUNNER)
+    for depth, name in ((1, "Redis, proxied"), (16, "Redis in pipelines of 16, proxied")):
+        alone = Baseline("direct", direct(folder, depth))
+        yield Figure(name, proxied(folder, depth, "measure()"), "/s", alone, at_least=0.4)
+        name += ", a rule that does not match"
+        yield Figure(name, proxied(folder, depth, UNMATCHED), "/s", alone, at_least=0.2)

@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import tempfile
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
-from kit import Goal, await_port, compare, free_port, serving
+from kit.figures import Baseline, Figure
+from kit.running import await_port, free_port, serving
 
 REQUESTS = 100_000
 SPEC = """
@@ -57,21 +57,8 @@ def watched(folder: Path, arming: str = "pass") -> float:
     return rate
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        idle_rule = 'fault_start(redis, write = deny("EIO", path = "*.aof"))'
-        cases = {
-            "native": partial(native, folder),
-            "watched at L1": partial(watched, folder),
-            "under an idle write rule": partial(watched, folder, idle_rule),
-        }
-        goals = [
-            Goal("watched at L1", "native", at_least=0.85),
-            Goal("under an idle write rule", "native", at_least=0.4),
-        ]
-        compare(cases, "Redis requests/s", goals)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path) -> Iterator[Figure]:
+    alone = Baseline("native", native(folder))
+    yield Figure("Redis, watched at L1", watched(folder), "/s", alone, at_least=0.85)
+    rate = watched(folder, 'fault_start(redis, write = deny("EIO", path = "*.aof"))')
+    yield Figure("Redis, also a `write` rule that never matches", rate, "/s", alone, at_least=0.4)

@@ -20,9 +20,10 @@ int main(int count, char **arguments)
     struct timespec precise;
     struct timeval day;
     int by_day = count > 1 && !strcmp(arguments[1], "gettimeofday");
+    int by_second = count > 1 && !strcmp(arguments[1], "time");
     double start = spent();
     for (int read = 0; read < READS; read++)
-        by_day ? gettimeofday(&day, NULL) : clock_gettime(CLOCK_REALTIME, &precise);
+        by_second ? time(NULL) : by_day ? gettimeofday(&day, NULL) : clock_gettime(CLOCK_REALTIME, &precise);
     printf("%f %ld\n", (spent() - start) / READS, time(NULL));
     fflush(stdout);
     if (count > 2)
