@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import h11
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faultbox.model.errors import SpecError
@@ -114,6 +114,50 @@ def test_an_injected_reply_keeps_its_place_in_a_pipeline(name):
     for wire in played(request + refused + request, reply + reply):
         assert (wire.server, wire.client) == (request * 2, reply + ERROR + reply)
         assert (len(wire.asked), wire.why, wire.ending) == (3, None, None)
+
+
+@given(st.lists(st.sampled_from(list(EXCHANGES.values())), max_size=6), st.data())
+def test_it_keeps_track_of_whole_messages_with_no_rule_armed(exchanges, data):
+    wire = Wire(armed=False)
+    for request, reply in exchanges:
+        wire.send(request)
+        wire.reply(reply)
+    request, reply = data.draw(st.sampled_from(list(EXCHANGES.values())))
+    wire.send(request)
+    wire.armed = True
+    wire.send(ask("/error"))
+    wire.reply(reply)
+    requests, replies = (b"".join(each[side] for each in exchanges) for side in (0, 1))
+    assert (wire.server, wire.client) == (requests + request, replies + reply + ERROR)
+    assert (wire.asked, wire.why) == (["GET /error"], None)
+
+
+HEADERS = st.lists(
+    st.sampled_from(
+        [b"Content-Length: 2\r\n", b"CONTENT-LENGTH:2\n", b"Content-Length: 0\r\n", CHUNKED]
+        + [b"Upgrade: h2c\r\n", b"Date: x\r\n", b"X: content-length: 2\n", b"\n", b"\r\n"]
+    ),
+    max_size=3,
+).map(b"".join)
+BODIES = st.sampled_from([b"", b"o", b"ok", b"ok!", CHUNKS])
+METHODS = st.sampled_from(["GET", "PUT", "HEAD", "CONNECT"])
+STATUSES = st.sampled_from([100, 101, 200, 204, 304, 404])
+
+
+@settings(max_examples=1000)
+@given(METHODS, HEADERS, BODIES, STATUSES, HEADERS, BODIES)
+def test_a_whole_message_is_read_like_one_in_pieces(method, asked, sent, status, told, body):
+    def outcome(cut):
+        wire = Wire(armed=False)
+        reply = b"HTTP/1.1 %d X\r\n%b\r\n%b" % (status, told, body)
+        for deliver, data in ((wire.send, ask("/", method, asked) + sent), (wire.reply, reply)):
+            deliver(data[:cut])
+            deliver(data[cut:])
+        wire.armed = True
+        wire.send(ask("/error"))
+        return wire.server, wire.client, wire.asked, wire.why, wire.ending
+
+    assert outcome(0) == outcome(1)
 
 
 @given(st.lists(st.sampled_from(list(EXCHANGES.values())), max_size=6), st.data())

@@ -15,6 +15,17 @@ REQUEST_LINE = re.compile(rb"(%b) +([^\x00- ]+) +HTTP/1\.(\d) *\r?\n" % TOKEN.en
 STATUS_LINE = re.compile(rb"HTTP/1\.\d +(\d\d\d)[ \r\n]")
 LONGEST_HEAD = 256 * 1024
 
+# Nearly every read is one whole message whose only framing is a Content-Length, or nothing.
+# These recognise its head in one step, and capture the length.
+_PLAIN_LINES = rb"(?:(?!(?i:content-length|transfer-encoding|upgrade))[^\r\n][^\n]*+\n)*+"
+_LENGTH = rb"(?i:content-length): (\d{1,15})\r\n" + _PLAIN_LINES
+PLAIN_REQUEST = re.compile(
+    rb"(?!HEAD |CONNECT )[A-Z]++ [^\x00- ]++ HTTP/1\.1\r\n%b(?:%b)?\r\n" % (_PLAIN_LINES, _LENGTH)
+)
+PLAIN_REPLY = re.compile(
+    rb"HTTP/1\.1 (?![23]04)[2-5]\d\d [^\n]*+\n%b%b\r\n" % (_PLAIN_LINES, _LENGTH)
+)
+
 _REQUEST_BEGINNING = re.compile(rb"%b(?: [^\x00\n]*)?" % TOKEN.encode())
 _FRAMING = re.compile(rb"\n(content-length|transfer-encoding):([^\n]*)")
 _PATH = re.compile(r"(?:[A-Za-z][-+.\w]*://[^/?#]*)?([^?#]*)")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from faultbox.protocols.conversation import Wire
 from faultbox.protocols.http import heads
 from faultbox.protocols.http.bodies import NOT_YET, Body, FramingError
-from faultbox.protocols.http.heads import HEAD_END, STATUS_LINE, body_after
+from faultbox.protocols.http.heads import HEAD_END, PLAIN_REPLY, STATUS_LINE, body_after
 
 
 class Awaited(NamedTuple):
@@ -58,6 +58,16 @@ class Replies:
         if self._is_over:
             return
         queue, to_client = self.queue, self._wire.to_client
+        if (
+            len(queue) == 1
+            and queue[0] is ORDINARY
+            and not (self._start or self._body)
+            and (plain := PLAIN_REPLY.match(data))
+            and plain.end() + int(plain[1]) == len(data)
+        ):
+            queue.pop()
+            to_client(data)
+            return
         at = sent = 0
         if self._start:
             data, sent, self._start = self._start + data, self._start_sent, b""

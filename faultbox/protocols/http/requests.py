@@ -7,7 +7,14 @@ from faultbox.model.rules import Delay
 from faultbox.protocols.conversation import Wire
 from faultbox.protocols.http import answers, heads
 from faultbox.protocols.http.bodies import NOT_YET, Body, FramingError
-from faultbox.protocols.http.heads import HEAD_END, REQUEST_LINE, body_after, path_of, words_of
+from faultbox.protocols.http.heads import (
+    HEAD_END,
+    PLAIN_REQUEST,
+    REQUEST_LINE,
+    body_after,
+    path_of,
+    words_of,
+)
 from faultbox.protocols.http.replies import ORDINARY, Awaited, Injected, Replies
 
 _BLANK_LINES = re.compile(rb"[\r\n]+")
@@ -36,6 +43,14 @@ class Requests:
     def from_client(self, data: bytes) -> None:
         wire = self._wire
         if self._passes_requests:
+            wire.to_server(data)
+            return
+        if (
+            not (wire.armed or self._kept or self._body or self._is_last or self._is_cleared)
+            and (plain := PLAIN_REQUEST.match(data))
+            and plain.end() + int(plain[1] or 0) == len(data)
+        ):
+            self._replies.queue.append(ORDINARY)
             wire.to_server(data)
             return
         at = sent = 0
