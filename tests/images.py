@@ -1,5 +1,6 @@
 """Images for tests. Each is built once, whichever process asks first."""
 
+import contextlib
 import fcntl
 import functools
 import hashlib
@@ -36,8 +37,7 @@ def need_docker():
 def base_image():
     """Debian."""
     need_docker()
-    with _lock("base") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with building("base"):
         return subprocess.check_output([ROOT / "image" / "base"], text=True).strip()
 
 
@@ -59,8 +59,7 @@ def built_image(name, dockerfile, **files):
     for path in files.values():
         digest.update(Path(path).read_bytes())
     tag = f"faultbox-test-{name}:{digest.hexdigest()[:12]}"
-    with _lock(name) as lock, tempfile.TemporaryDirectory() as folder:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with building(name), tempfile.TemporaryDirectory() as folder:
         if not docker("images", "--quiet", tag):
             Path(folder, "Dockerfile").write_text(dockerfile)
             for inside, path in files.items():
@@ -74,5 +73,9 @@ def _engine_answers():
     return subprocess.run(["docker", "version"], capture_output=True).returncode == 0
 
 
-def _lock(name):
-    return Path(tempfile.gettempdir(), f"faultbox-test-image-{name}.lock").open("a")
+@contextlib.contextmanager
+def building(name):
+    """Waits for any other process that is building the same image."""
+    with Path(tempfile.gettempdir(), f"faultbox-test-image-{name}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

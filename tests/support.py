@@ -1,5 +1,6 @@
 """Helpers that tests of every folder share."""
 
+import itertools
 import os
 import shutil
 import socket
@@ -10,6 +11,12 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 ORIGINAL_BUNDLE = ROOT.parent / "shared" / "data" / "original-0.18.1-redis.fb"
+
+# Above the examples' ports and below the ephemeral ones. Each process starts somewhere else.
+_PORTS = range(20_000, 32_000)
+_ports = itertools.islice(itertools.cycle(_PORTS), os.getpid() * 997 % len(_PORTS), None)
+_claims = []
+_MOST_CLAIMS = 200
 
 
 def need(condition, reason):
@@ -39,9 +46,21 @@ def original_bundle():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that no test beside this one is given, and that the kernel gives to no connection."""
+    for port in _ports:
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0faultbox-test-port-{port}")
+            for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+                with socket.socket(type=kind) as probe:
+                    probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.pop(0).close()
+        return port
 
 
 def wait_until(condition, what, timeout=20):

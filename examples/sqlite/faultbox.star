@@ -1,6 +1,6 @@
 # SQLite reports a failing disk, rolls the transaction back and stays whole.
 
-PORT = 18090
+PORT = 18110
 
 SQLITE_FULL = 13
 SQLITE_IOERR_WRITE = 778

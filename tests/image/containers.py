@@ -5,7 +5,7 @@ import subprocess
 import uuid
 
 from tests.harness import Run
-from tests.images import base_image, docker
+from tests.images import base_image, building, docker
 from tests.support import ROOT
 
 TAG = "faultbox-test:latest"
@@ -18,8 +18,9 @@ LEAST = ("--cap-add", "SYS_ADMIN", "--cap-add", "SYS_PTRACE", *UNCONFINED)
 @functools.cache
 def faultbox_image():
     base_image()
-    run(ROOT / "image" / "build", TAG, timeout=1200).expect(0)
-    return docker("image", "inspect", "--format", "{{.Id}}", TAG)
+    with building("faultbox"):
+        run(ROOT / "image" / "build", TAG, timeout=1200).expect(0)
+        return docker("image", "inspect", "--format", "{{.Id}}", TAG)
 
 
 def run(*command, timeout=180, **options):
