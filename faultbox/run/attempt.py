@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -203,11 +202,12 @@ class Attempt:
     def _without_folders(self, verdict: Verdict) -> Verdict:
         """Data folders are new in each run, and a failure must read the same in all of them."""
         around = self._surroundings
-        folders = [re.escape(str(around.data_of(each))) for each in around.suite.services.values()]
-        data = re.compile("|".join(sorted(folders, key=len, reverse=True)) or "(?!)")
+        folders = [str(around.data_of(each)) for each in around.suite.services.values()]
 
         def portable(text: str) -> str:
-            return data.sub(DATA_DIR_PLACEHOLDER, text)
+            for folder in sorted(folders, key=len, reverse=True):
+                text = text.replace(folder, DATA_DIR_PLACEHOLDER)
+            return text
 
         failed = verdict.assertion
         if failed:

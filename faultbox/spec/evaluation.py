@@ -69,6 +69,7 @@ class Evaluation:
     def close(self) -> None:
         """Cancels what was posted and not yet run, and whatever is posted from now on."""
         self._waiter.close()
+        self._interpreter.close()
 
     def _run_or_abandon(self, program: str, argument: int | str | None = None) -> None:
         try:
@@ -127,4 +128,6 @@ def _run_branch(
     except BaseException as error:
         waiter.abandon(error)
         raise
+    finally:
+        interpreter.close()
     raise SpecError("a branch of parallel() could not be reached again")

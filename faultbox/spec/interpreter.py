@@ -72,6 +72,11 @@ class Interpreter:
             self._module = self._new_module()
             self.run_top_level()
 
+    def close(self) -> None:
+        """Frees the module now. An exception's frames can keep this object until a rare full
+        collection, and the collector does not know of the megabytes behind it."""
+        self._module = starlark.Module()
+
     def _dispatch(self, *request: Any) -> list[Any]:
         try:
             return self._host.dispatch(*request)
