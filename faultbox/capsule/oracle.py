@@ -24,6 +24,9 @@ def judge(manifest: Manifest, code: int, tail: bytes) -> Judgement:
         return Judgement(ReplayLabel.ENVIRONMENT, f"the shell {_SHELL_COMPLAINTS[code]}")
     if manifest.capsule_class == BUNDLE_CLASS and (settled := _by_label(code, tail)):
         return settled
+    if code == 0 and seen:
+        note = "the command exited 0, yet printed the signature: a pipe or a ; may hide its status"
+        return Judgement(ReplayLabel.PASS, note)
     if code == 0:
         return Judgement(ReplayLabel.PASS, "the command passed, so the failure did not come back")
     if not signature:

@@ -83,6 +83,8 @@ class Replay:
             # Outside a repository there is no telling what belongs, and a bundle needs nothing.
             if options.sync and (self._checkout.in_git or options.todays_source or not bundle):
                 lease.sync(self._checkout)
+            elif not (bundle or options.lease or options.image):
+                warn("--no-sync without --id runs the command in an empty folder")
             # A report from an earlier run must not pass for this one's.
             lease.place.delete(options.junit)
             say(f"Command: {indented(record.command).lstrip()}")

@@ -17,6 +17,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from faultbox.cli.help import PROGRAM_PARAMETER, flag_name
 from faultbox.model.errors import UsageError, did_you_mean
 
+SEVERAL_BUNDLES = "A pattern such as run-*.fb may have matched several bundles. Name them in full."
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -65,7 +66,10 @@ def bind(
         texts += rest
     hint = f'See "faultbox {name} --help".'
     if len(texts) > len(places) and not (places and places[-1].repeatable):
-        hint = 'Put the program and its arguments after "--".' if takes_program else hint
+        if takes_program:
+            hint = 'Put the program and its arguments after "--".'
+        elif sum(text.endswith(".fb") for text in texts) > 1:
+            hint = SEVERAL_BUNDLES
         raise UsageError(f'{name} does not expect the argument "{texts[len(places)]}"', hint)
     for slot in (*places[len(texts) :], *flags.values()):
         if slot.required and slot.name not in keywords:

@@ -16,6 +16,7 @@ _GLOBAL_FLAGS = (
     ("--debug", "Explain what is happening, and show tracebacks."),
     ("-h, --help", "Show this help."),
 )
+_VERSION_FLAG = ("--version", "Show the version.")
 
 
 class Command(NamedTuple):
@@ -40,7 +41,7 @@ def overview(group: str, commands: Mapping[str, Command]) -> str:
         faultbox.__doc__ or "",
         f"Usage: faultbox {prefix}COMMAND [ARGUMENTS] [FLAGS]",
         _table("Commands", rows),
-        _table("Flags", (*_GLOBAL_FLAGS, ("--version", "Show the version."))),
+        _table("Flags", _GLOBAL_FLAGS if group else (*_GLOBAL_FLAGS, _VERSION_FLAG)),
         f'"faultbox {prefix}COMMAND --help" shows a command\'s flags and an example.',
     )
 

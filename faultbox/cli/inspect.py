@@ -2,6 +2,7 @@
 
 import sys
 
+from faultbox.cli.arguments import SEVERAL_BUNDLES
 from faultbox.model.errors import UsageError
 
 
@@ -24,6 +25,8 @@ def inspect(bundle: str, member: str | None = None, *, extract: str | None = Non
     if extract == "":
         raise UsageError("--extract needs a folder")
     opened = Bundle.open(bundle)
+    if member and member.endswith(".fb") and member not in (m.name for m in opened.members()):
+        raise UsageError(f'{bundle} has no member "{member}"', SEVERAL_BUNDLES)
     if warning := opened.version_warning():
         warn(warning)
     if extract is not None:

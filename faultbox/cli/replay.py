@@ -41,6 +41,7 @@ def replay(
     from faultbox.bundle.reader import Bundle
     from faultbox.cli.options import check_against
     from faultbox.cli.running import checked_seed, run_jobs
+    from faultbox.model.errors import UsageError
     from faultbox.model.results import ExitCode, ReplayLabel, TestResult
     from faultbox.report.terminal import indented, printable, say, warn
     from faultbox.run.recording import Outputs
@@ -48,8 +49,15 @@ def replay(
     from faultbox.run.runner import scratch_folder
     from faultbox.run.verify import VerifyingRunner
 
+    if extract_only == "":
+        raise UsageError("--extract-only needs a folder")
     opened = Bundle.open(file)
     if extract_only is not None:
+        if format == "json" or any(each is not None for each in (bundle, output, junit)):
+            raise UsageError(
+                "--extract-only runs nothing, so it has no results to write",
+                "Leave out --bundle, --output, --format and --junit.",
+            )
         opened.extract(extract_only, "spec/")
         say(f"Spec: {printable(str(opened.spec_path(Path(extract_only))))}")
         return 0

@@ -1,5 +1,6 @@
 """What the commands that load and run a spec have in common."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -28,6 +29,11 @@ _ONE_RUN = Campaign()
 def open_spec(name: str) -> Spec:
     path = Path(name, DEFAULT_SPEC) if Path(name).is_dir() else Path(name)
     try:
+        if name == DEFAULT_SPEC and not os.path.lexists(path):
+            raise SpecError(
+                f'cannot read "{path.absolute()}": No such file or directory',
+                "Name a spec, or write a first one with `faultbox init`.",
+            )
         return load_spec(path)
     except SpecError as error:
         github.annotate_error(error, path)

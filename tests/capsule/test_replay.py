@@ -68,6 +68,12 @@ def test_a_bundle_needs_label_code_and_signature_to_agree(code, text, label, out
     assert judge(manifest, code, f"  {text}\n  replay: {label}\n".encode()).outcome == outcome
 
 
+def test_a_hidden_status_and_an_empty_lease_are_pointed_out(shop):
+    capsule = shop.capsule(f"(echo {SIGNATURE}; exit 1) | cat", SIGNATURE)
+    assert "an empty folder" in shop.replay(capsule, "--no-sync").expect(2).stderr
+    assert last(capsule)["outcome"] == "pass" and "may hide its status" in last(capsule)["note"]
+
+
 def test_a_missing_command_can_be_the_captured_failure():
     oracle = Oracle(failure_signature="protoc: command not found")
     output = b"sh: \x1b[31mprotoc\x1b[0m: command not found\n"

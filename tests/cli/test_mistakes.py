@@ -9,6 +9,7 @@ import tarfile
 
 import pytest
 
+from faultbox.cli.main import main
 from tests.harness import Run
 from tests.support import free_port
 from tests.targets.server import PASSES, declare, server
@@ -56,7 +57,7 @@ def test_a_bad_spec(project, spec, parts):
 
 
 def test_no_spec(project):
-    one_message(project.faultbox("test"), 1, "faultbox.star")
+    one_message(project.faultbox("test"), 1, "faultbox.star", "faultbox init")
 
 
 def test_an_unknown_errno_in_a_test(project, programs):
@@ -124,3 +125,19 @@ def test_cut_and_foreign_bundles(project):
         one_message(project.faultbox("replay", name), 1, "BUNDLE_INVALID", name)
     one_message(project.faultbox("replay", "foreign.fb"), 1, "foreign.fb", "manifest.json")
     one_message(project.faultbox("inspect", "end.fb"), 1, "end.fb", "cut")
+
+
+def test_several_bundles_and_flags_that_would_do_nothing(project, monkeypatch, capsys):
+    project.run_spec("def test_a():\n    assert_true(True)\n", "--bundle", "a.fb").expect(0)
+    monkeypatch.chdir(project.folder)
+    for words, part in [
+        ("replay a.fb b.fb", "several bundles"),
+        ("inspect a.fb b.fb", "several bundles"),
+        ("inspect a.fb b.fb manifest.json", "several bundles"),
+        ("replay a.fb --extract-only=", "needs a folder"),
+        ("replay a.fb --extract-only out --junit out.xml", "runs nothing"),
+    ]:
+        one_message(Run(main(words.split()), *capsys.readouterr()), 1, part)
+    assert sorted(path.name for path in project.folder.iterdir()) == ["a.fb", "faultbox.star"]
+    assert main(["replay", "a.fb", "--test", "test_a", "--extract-only", "out"]) == 0
+    assert (project.folder / "out/spec/faultbox.star").is_file()
