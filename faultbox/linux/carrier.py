@@ -42,6 +42,9 @@ class Carrier(Protocol):
     def sync(self) -> dict[str, int]:
         """Delivers all that is in flight, and returns how often each syscall was seen."""
 
+    def is_waiting(self, question_id: int) -> bool:
+        """Whether the caller is still in that call. Not for use on the carrier's thread."""
+
     def proceed(self, question_id: int, hide_vdso_from: int = 0) -> None: ...
 
     def answer(self, question_id: int, error: int, value: int = 0) -> None: ...

@@ -5,6 +5,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
+# What looking into a process raises once it has ended.
+GONE = (FileNotFoundError, ProcessLookupError)
 _PF_EXITING = 0x4
 _PF_KTHREAD = 0x200000
 
@@ -104,7 +106,7 @@ class ProcFS:
 
     def sockets(self, pid: int) -> Iterator[tuple[int, int]]:
         """Descriptors and their inodes. Raises PermissionError when we may not look."""
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        with contextlib.suppress(*GONE):
             for descriptor in self.numbered(f"{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError):
                     if (target := self.link(f"{pid}/fd/{descriptor}")).startswith("socket:["):
@@ -123,5 +125,5 @@ class ProcFS:
         """The fields after the name; none when the process is gone."""
         try:
             return self.read(f"{pid}/stat").rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
+        except (*GONE, PermissionError):
             return []

@@ -126,6 +126,13 @@ class ShimLink:
             raise OSError(number, os.strerror(number))
         return socket.socket(fileno=descriptor)
 
+    def is_waiting(self, question_id: int) -> bool:
+        try:
+            reply, _ = self._request(wire.CHECK_BODY.pack(wire.CHECK, question_id))
+        except InjectionError:
+            return False
+        return bool(wire.NUMBER.unpack(reply)[1])
+
     def proceed(self, question_id: int, hide_vdso_from: int = 0) -> None:
         self._send(wire.ANSWER_BODY.pack(wire.ANSWER, 0, question_id, 0, True, hide_vdso_from))
 
@@ -201,7 +208,7 @@ class ShimLink:
             case wire.REPORTS if self.decider:
                 for report in wire.reports(message):
                     self.decider.reported(report)
-            case wire.SYNCED | wire.OPENED:
+            case wire.SYNCED | wire.OPENED | wire.CHECKED:
                 with self._requesting:
                     self._replies.popleft().set_result((message, descriptor))
             case wire.HELLO if descriptor is not None:

@@ -10,7 +10,11 @@ from faultbox.linux import sockets
 from faultbox.linux.carrier import Question
 from faultbox.linux.procfs import ProcFS
 from faultbox.model.addresses import Address
+from faultbox.model.families import FAMILIES
 
+# The calls that can send on a socket. These two name no address and take no flags.
+WRITES = ("write", "writev")
+SENDS = (*WRITES, *FAMILIES["sendto"])
 _IOVEC = struct.Struct("=QQ")
 _MESSAGE_HEADER = struct.Struct("=QI4xQQQQ")
 _MESSAGE_STRIDE = 64

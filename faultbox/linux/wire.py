@@ -12,8 +12,8 @@ from faultbox.model.operands import OPERANDS, Operand
 VERSION = 1
 MESSAGE_LIMIT = 128 * 1024
 
-LAUNCH, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET = range(1, 8)
-HELLO, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED, OPENED = range(101, 109)
+LAUNCH, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET, CHECK = range(1, 9)
+HELLO, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED, OPENED, CHECKED = range(101, 110)
 OWN_CALL = 0x66626F782D6F776E
 
 TYPE = struct.Struct("=I")
@@ -21,6 +21,7 @@ NUMBER = struct.Struct("=Ii")
 HELLO_BODY = struct.Struct(f"=4xII{syscalls.NUMBER_LIMIT // 8}s")
 ASK_HEAD = struct.Struct("=4xIQQ6QII")
 ANSWER_BODY = struct.Struct("=IiQqII")
+CHECK_BODY = struct.Struct("=I4xQ")
 _ENTRY = struct.Struct("=HH4biII")
 _REPORT = struct.Struct("=QIIHH")
 _SYNCED = struct.Struct(f"=8x{syscalls.NUMBER_LIMIT}Q")

@@ -153,9 +153,9 @@ class Injector:
             case Deny(errno):
                 self._carrier.answer(question.id, ERRNOS[errno])
             case Delay(nanoseconds) if decision:
-                self._parking.park(decision.armed, nanoseconds, self._continuation(question))
+                self._park(question, decision.armed, nanoseconds)
             case Hold() if decision:
-                self._parking.park(decision.armed, _FOR_EVER, self._continuation(question))
+                self._park(question, decision.armed, _FOR_EVER)
             case PowerCut() if self.on_power_cut:
                 self.on_power_cut()  # The caller dies waiting.
             # A buffer that cannot be read is left for the kernel to refuse.
@@ -169,15 +169,25 @@ class Injector:
         if decision and not early:
             self._record(call.syscall, call.thread, decision)
 
-    def _continuation(self, question: Question) -> Callable[[], None]:
+    def _park(self, question: Question, armed: ArmedRule, nanoseconds: int) -> None:
+        self._parking.park(armed, nanoseconds, self._continuation(question, parked=True))
+
+    def _continuation(self, question: Question, parked: bool = False) -> Callable[[], None]:
         """What lets the call go ahead."""
         hide_vdso_from = self._show_to_taps(question)
         claimed = next(filter(None, (each.claim(question) for each in self._claimants)), None)
         proceed = claimed or partial(self._carrier.proceed, question.id, hide_vdso_from)
         for tap in self._taps:
             if isinstance(tap, FileGate):
-                return tap.guard(question, proceed)
-        return proceed
+                proceed = tap.guard(question, proceed)
+        return partial(self._if_waiting, question.id, proceed) if parked and claimed else proceed
+
+    def _if_waiting(self, question_id: int, act: Callable[[], None]) -> None:
+        """A caller that was killed or interrupted meanwhile must have nothing done in its name."""
+        if self._carrier.is_waiting(question_id):
+            act()
+        else:
+            self._carrier.proceed(question_id)
 
     def _show_to_taps(self, question: Question) -> int:
         """The thread to hide the vDSO from, or 0."""

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any
 from faultbox.linux.carrier import Carrier, Question
 from faultbox.linux.seccomp import Condition
 from faultbox.linux.socket_table import sockets_of
-from faultbox.linux.transfers import Transfer
+from faultbox.linux.transfers import SENDS, Transfer
 from faultbox.model.addresses import Address, transport_of
 from faultbox.model.calls import TableEntry
 from faultbox.model.errors import FaultboxError, InjectionError
-from faultbox.model.families import FAMILIES
 from faultbox.model.services import Interface
 from faultbox.protocols.connection import ExchangeError, connected_socket
 from faultbox.protocols.endpoint import Endpoint
@@ -28,7 +27,6 @@ from faultbox.proxy.switchboard import send_datagram
 if TYPE_CHECKING:
     from faultbox.targets.base import Surroundings
 
-_SENDS = ("write", "writev", *FAMILIES["sendto"])
 _LARGEST_DATAGRAM = 65535
 _TCP_CLOSED = 7
 _MESSAGE_LENGTH_AT = 56
@@ -59,7 +57,7 @@ class Redirector:
         udp = any(transport_of(each) == "udp" for peer in services for each in peer.interfaces)
         self.entries = tuple(
             TableEntry(name, 0, b"socket:*", False, None, True, name != "connect", watches=True)
-            for name in ("connect", *(_SENDS if udp else ()))
+            for name in ("connect", *(SENDS if udp else ()))
         )
         self.conditions = frozenset(Condition(entry.syscall) for entry in self.entries)
 
@@ -72,7 +70,7 @@ class Redirector:
         interface = self._around.addresses.interface_at(call.peer)
         if question.descriptor is None or not call.peer or not interface:
             return None
-        if call.syscall not in (("connect",) if call.peer.transport == "tcp" else _SENDS):
+        if call.syscall not in (("connect",) if call.peer.transport == "tcp" else SENDS):
             return None
         route, own = (
             Route(self._caller, interface),

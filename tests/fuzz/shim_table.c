@@ -53,6 +53,7 @@ int read_operand(const struct seccomp_notif *call, struct operand operand, char 
 int copy_descriptor(pid_t, int) { return errno = below(2) ? EBADF : EPERM, -1; }
 bool is_udp_socket(pid_t, int) { return below(2); }
 bool follow_exec(pid_t) { return false; }
+void break_off(const char *, int) {}
 void die(const char *) { abort(); }
 static bool count_response(uint64_t, bool, int, int64_t) { return responses++, below(20); }
 
@@ -89,6 +90,7 @@ static void try_table(void) {
 static void try_call(void) {
     static uint64_t id;
     struct seccomp_notif call = {.id = ++id, .data.nr = below(9) ? below(NUMBERS) : below(1024) - 8};
+    call.data.arch = below(50) ? NATIVE_ARCH : 0;
     call.data.args[5] = below(10) ? 0 : OWN_CALL;
     unsigned long before = responses;
     decide(&call);

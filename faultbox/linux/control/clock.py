@@ -22,7 +22,6 @@ _READS = (
     Condition("time"),
     *(Condition("clock_gettime", 0, 0xFFFFFFFF, clock) for clock in vdso.WALL_CLOCKS),
 )
-_GONE = (FileNotFoundError, ProcessLookupError, KeyError)
 
 
 class ServiceClock:
@@ -84,7 +83,7 @@ class ServiceClock:
     def _read(self, question: Question) -> None:
         name, thread, args = question.call.syscall, question.call.thread, question.args
         proc, (seconds, nanoseconds) = self._carrier.proc, divmod(self.now(), SECOND)
-        with contextlib.suppress(*_GONE):
+        with contextlib.suppress(*vdso.UNMAPPED):
             start, end = vdso.areas(proc, thread)["vdso"]
             # The vDSO's own fallback: the trampoline that called it adds the offset.
             if start <= question.instruction < end:
@@ -110,7 +109,7 @@ class ServiceClock:
     def _in_reach(self, work: Callable[[], None]) -> None:
         try:
             work()
-        except _GONE:
+        except vdso.UNMAPPED:
             pass
         except OSError as error:
             self._on_error(out_of_reach("clock", error))

@@ -48,7 +48,7 @@ class SeededEntropy:
                 vdso.patch_new_program(proc, thread)
                 vector = dict(struct.iter_unpack("=QQ", proc.read(f"{thread}/auxv")))
                 proc.write_memory(thread, vector[_AT_RANDOM], self._at_start)
-            except (FileNotFoundError, ProcessLookupError, KeyError):
+            except vdso.UNMAPPED:
                 pass  # The process is gone.
             except OSError as error:
                 self._on_error(out_of_reach("entropy", error))

@@ -43,6 +43,13 @@ void send_failure(const char *attempt, int error)
     send_message(&message, sizeof message.head + strlen(message.attempt), -1);
 }
 
+/* Ends the conversation, which the main loop takes for Faultbox hanging up. */
+void break_off(const char *attempt, int error)
+{
+    send_failure(attempt, error);
+    shutdown(channel, SHUT_RDWR);
+}
+
 _Noreturn void die(const char *attempt)
 {
     send_failure(attempt, errno);

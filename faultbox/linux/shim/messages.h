@@ -8,9 +8,9 @@
 
 enum message_type {
     /* To the shim. */
-    LAUNCH = 1, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET,
+    LAUNCH = 1, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET, CHECK,
     /* From the shim. */
-    HELLO = 101, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED, OPENED,
+    HELLO = 101, STARTED, FAILED, ASK, REPORTS, SYNCED, EXITED, OPENED, CHECKED,
 };
 
 /* Followed by the groups, then the filter's instructions. A uid of -1 keeps the shim's user.
@@ -38,6 +38,9 @@ struct entry { uint16_t nr, flags; struct operand operands[2]; int32_t error; ui
 
 /* `hide_vdso_from` is 0, or the thread whose exec is to leave it without a vDSO. */
 struct answer { uint32_t type; int32_t error; uint64_t id; int64_t value; uint32_t proceed, hide_vdso_from; };
+
+/* Whether a call that was asked about still waits for its answer. CHECKED has 1 or 0. */
+struct check { uint32_t type, pad; uint64_t id; };
 
 /* SIGNAL, SOCKET (a family, and a type shifted by 16), OPENED (an errno, or 0 with the socket),
  * STARTED (the child's pid), EXITED (a wait status),

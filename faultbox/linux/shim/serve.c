@@ -59,6 +59,11 @@ static void open_socket(int family_and_type)
         close(opened);
 }
 
+static void send_checked(const struct check *message)
+{
+    send_message(&(struct number){CHECKED, is_waiting(message->id)}, sizeof(struct number), -1);
+}
+
 /* Returns false when the message makes no sense. */
 static bool obey(const struct role *role, const void *message, size_t length)
 {
@@ -66,6 +71,8 @@ static bool obey(const struct role *role, const void *message, size_t length)
     switch (length < sizeof number->type ? 0 : number->type) {
     case ANSWER:
         return length == sizeof(struct answer) && (answer(message), true);
+    case CHECK:
+        return length == sizeof(struct check) && (send_checked(message), true);
     case TABLE:
         return set_table(message, length) && (send_synced(), true);
     case SYNC:

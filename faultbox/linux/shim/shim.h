@@ -17,6 +17,9 @@
 #define NATIVE_ARCH AUDIT_ARCH_AARCH64
 #endif
 
+/* Marks the calls of the x32 ABI, which has the native architecture but numbers of its own. */
+#define X32_BIT 0x40000000
+
 /* What differs between the ways in which the shim is used. */
 struct role {
     void (*on_child)(pid_t pid, int status);
@@ -46,6 +49,7 @@ _Noreturn void run_poke(pid_t pid, char **pokes);
 extern int channel;
 void send_message(const void *message, size_t length, int fd);
 void send_failure(const char *attempt, int error);
+void break_off(const char *attempt, int error);
 _Noreturn void die(const char *attempt);
 
 /* glob.c */
@@ -59,11 +63,14 @@ int read_operand(const struct seccomp_notif *call, struct operand operand, char 
 int copy_descriptor(pid_t tid, int fd);
 bool is_udp_socket(pid_t tid, int fd);
 
-/* table.c. `respond` is set by whatever brings the calls; it fails if the caller is gone. */
+/* table.c. These two are set by whatever brings the calls, and fail if the caller is gone. */
 extern bool (*respond)(uint64_t id, bool proceed, int error, int64_t value);
+extern bool (*is_blocked)(uint64_t id);
 void decide(const struct seccomp_notif *call);
 bool set_table(const void *message, size_t length);
 void answer(const struct answer *message);
+bool is_waiting(uint64_t id);
+void forget_questions(uint32_t low_half);
 bool flush_reports(void);
 void send_synced(void);
 void forget_run(void);

@@ -102,6 +102,8 @@ pid_t spawn(const struct launch *launch, size_t length, char **command, enum spa
     if (length < sizeof *launch
         || length - sizeof *launch != launch->groups * sizeof(gid_t) + launch->instructions * sizeof(struct sock_filter))
         die("understand the launch message");
+    if (handover)
+        munmap(handover, sizeof *handover);
     handover = mmap(NULL, sizeof *handover, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (handover == MAP_FAILED)
         die("map memory");

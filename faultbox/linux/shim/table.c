@@ -10,6 +10,7 @@
 #include "shim.h"
 
 bool (*respond)(uint64_t id, bool proceed, int error, int64_t value);
+bool (*is_blocked)(uint64_t id);
 
 /* Held from a call's count to its answer, so that SYNCED accounts for all that has had effect. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,17 +42,32 @@ static void add_pending(uint64_t id)
     pthread_mutex_unlock(&pending_lock);
 }
 
-static bool remove_pending(uint64_t id)
+static bool find_pending(uint64_t id, bool remove)
 {
     pthread_mutex_lock(&pending_lock);
     size_t i = 0;
     while (i < pending_count && pending[i] != id)
         i++;
     bool found = i < pending_count;
-    if (found)
+    if (found && remove)
         pending[i] = pending[--pending_count];
     pthread_mutex_unlock(&pending_lock);
     return found;
+}
+
+bool is_waiting(uint64_t id)
+{
+    return find_pending(id, false) && (!is_blocked || is_blocked(id));
+}
+
+/* Those whose id ends in these 32 bits. */
+void forget_questions(uint32_t low_half)
+{
+    pthread_mutex_lock(&pending_lock);
+    for (size_t i = pending_count; i-- > 0;)
+        if ((uint32_t)pending[i] == low_half)
+            pending[i] = pending[--pending_count];
+    pthread_mutex_unlock(&pending_lock);
 }
 
 static void report(const struct seccomp_notif *call, const struct entry *entry, const char *path)
@@ -108,7 +124,11 @@ static void decide_locked(const struct seccomp_notif *call)
     unsigned nr = call->data.nr;
     const struct entry *entry = NULL;
     bool own = call->data.args[5] == OWN_CALL;
-    if (nr < SYSCALL_LIMIT) {
+    if (call->data.arch != NATIVE_ARCH || nr / X32_BIT == 1) {
+        /* No rule could match it, so the run must not go on as if all had been tried. */
+        if (table && table->entries)
+            break_off("fault a 32-bit call", ENOEXEC);
+    } else if (nr < SYSCALL_LIMIT) {
         counts.calls[nr] += !own;
         entry = first_entry[nr];
     }
@@ -180,7 +200,7 @@ bool set_table(const void *message, size_t length)
 
 void answer(const struct answer *message)
 {
-    if (!remove_pending(message->id))
+    if (!find_pending(message->id, true))
         return;
     bool following = message->hide_vdso_from && follow_exec(message->hide_vdso_from);
     respond(message->id, message->proceed, message->error, message->value);

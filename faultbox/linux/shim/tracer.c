@@ -26,8 +26,10 @@ static bool spare_root, leaving;
 static struct { pid_t tid; int64_t result; } denied[MOST_DENIED];
 static size_t denied_count;
 
-static bool respond_to_tracee(uint64_t tid, bool proceed, int error, int64_t value)
+/* An id is a serial number above the thread's id, which an exec can pass to another thread. */
+static bool respond_to_tracee(uint64_t id, bool proceed, int error, int64_t value)
 {
+    pid_t tid = (uint32_t)id;
     int64_t result = error ? -error : value;
     if (!proceed && set_result(tid, result, true) && denied_count < MOST_DENIED) {
         denied[denied_count].tid = tid;
@@ -49,6 +51,7 @@ static void finish_denial(pid_t tid)
 
 static void on_syscall(pid_t tid)
 {
+    static uint64_t serial;
     struct syscall_info info = {0};
     ptrace(GET_SYSCALL_INFO, tid, sizeof info, &info);
     if (info.stop != AT_ENTRY || leaving) {
@@ -56,10 +59,7 @@ static void on_syscall(pid_t tid)
         ptrace(PTRACE_SYSCALL, tid, 0, 0);
         return;
     }
-    errno = ENOEXEC;
-    if (info.arch != NATIVE_ARCH)
-        die("fault a program of another architecture");
-    struct seccomp_notif call = {.id = tid, .pid = tid, .data = {info.nr, info.arch, info.ip, {0}}};
+    struct seccomp_notif call = {.id = ++serial << 32 | tid, .pid = tid, .data = {info.nr, info.arch, info.ip, {0}}};
     memcpy(call.data.args, info.args, sizeof info.args);
     decide(&call);
 }
@@ -67,9 +67,15 @@ static void on_syscall(pid_t tid)
 static void on_child(pid_t tid, int status)
 {
     int signal = WSTOPSIG(status), event = status >> 16;
-    if (tid < 0 || !WIFSTOPPED(status)) {
+    bool gone = tid < 0 || !WIFSTOPPED(status);
+    /* When another thread execs, it takes the first one's id, whose death is never reported. */
+    if (gone || event == PTRACE_EVENT_EXEC) {
         finish_denial(tid);
-    } else if (signal == (SIGTRAP | 0x80)) {
+        forget_questions(tid);
+    }
+    if (gone)
+        return;
+    if (signal == (SIGTRAP | 0x80)) {
         on_syscall(tid);
     } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
         ptrace(PTRACE_LISTEN, tid, 0, 0); /* Someone else stopped it, so it stays stopped. */

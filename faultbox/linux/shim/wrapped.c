@@ -41,13 +41,16 @@ static void choose(const char *name)
 
 static void start(char **command)
 {
-    static struct { struct launch head; struct sock_filter code[2 * SYSCALL_LIMIT + 7]; } launch = {
-        {LAUNCH, -1, -1, 0, 6},
+    static struct { struct launch head; struct sock_filter code[2 * SYSCALL_LIMIT + 9]; } launch = {
+        {LAUNCH, -1, -1, 0, 8},
         {
             BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
             BPF_JUMP(BPF_JMP | BPF_JEQ, NATIVE_ARCH, 1, 0),
-            BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+            /* 32-bit calls are only let through, but a run with rules has to learn of them. */
+            BPF_STMT(BPF_RET, SECCOMP_RET_USER_NOTIF),
             BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+            BPF_JUMP(BPF_JMP | BPF_JGE, X32_BIT, 0, 1),
+            BPF_STMT(BPF_RET, SECCOMP_RET_USER_NOTIF),
             BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_io_uring_setup, 0, 1),
             BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | ENOSYS),
         },

@@ -15,7 +15,7 @@ from faultbox.linux.watch.watch import Watch
 _WORTH_RETRYING = (3, -signal.SIGALRM)
 _TRIES = 20
 _ROUNDS = 3
-_GONE = (FileNotFoundError, ProcessLookupError, KeyError)
+_ELF_HEADER = 64
 
 
 class RunningWatch(Watch):
@@ -56,7 +56,7 @@ class RunningWatch(Watch):
             for pid in set(self._tree.processes()) - done:
                 done.add(pid)
                 try:
-                    with contextlib.suppress(*_GONE):
+                    with contextlib.suppress(*vdso.UNMAPPED):
                         problem = self._rewrite(pid, patched) or problem
                 except OSError as error:
                     problem = str(error.strerror)
@@ -70,6 +70,8 @@ class RunningWatch(Watch):
         starts["clock_gettime"] = starts["wall"]
         pokes = []
         with vdso.open_memory(proc, pid) as memory:
+            if os.pread(memory, _ELF_HEADER, base) not in (b"", layout.image[:_ELF_HEADER]):
+                return "it is a 32-bit program" if patched else ""
             tail = os.pread(memory, len(code), base + layout.tail)
             if any(tail) and tail != code:
                 return "another run that started it has patched it" if patched else ""

@@ -11,7 +11,7 @@ from faultbox.linux.carrier import Question
 from faultbox.linux.seccomp import Condition
 from faultbox.linux.socket_table import sockets_of
 from faultbox.linux.symbols import AddressSpace
-from faultbox.linux.transfers import Transfer
+from faultbox.linux.transfers import SENDS, WRITES, Transfer
 from faultbox.linux.watch import stacks, vdso
 from faultbox.linux.watch.feed import DNS_PAYLOAD_BYTES, ENTROPY_DEVICES, Feed, ask_about
 from faultbox.model.families import FAMILIES
@@ -27,8 +27,6 @@ from faultbox.model.observations import (
 )
 
 _CLOCKS = ("clock_gettime", "gettimeofday", "time")
-_WRITES = ("write", "writev")
-_SENDS = (*_WRITES, *FAMILIES["sendto"])
 # Which argument holds the flags.
 _OPENS = {"open": 1, "openat": 2}
 _TO_CHANGE = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
@@ -41,14 +39,14 @@ _ALWAYS = (*_CLOCKS, "getrandom", "connect", *_FILE_CALLS)
 class SeccompFeed(Feed):
     conditions = frozenset(
         (
-            *map(Condition, (*_ALWAYS, *_SENDS, *FAMILIES["read"])),
+            *map(Condition, (*_ALWAYS, *SENDS, *FAMILIES["read"])),
             *(Condition(name, at, bit, bit) for name, at in _OPENS.items() for bit in _TO_CHANGE),
         )
     )
     entries = (
         *map(ask_about, (*_ALWAYS, *_OPENS)),
         *(ask_about(name, device) for name in FAMILIES["read"] for device in ENTROPY_DEVICES),
-        *(ask_about(name, b"socket:*", only_udp=True) for name in _WRITES),
+        *(ask_about(name, b"socket:*", only_udp=True) for name in WRITES),
         # With MSG_FASTOPEN, these open TCP connections.
         *(ask_about(name, b"socket:*") for name in FAMILIES["sendto"]),
     )
@@ -90,7 +88,7 @@ class SeccompFeed(Feed):
             yield EntropyDraw("", stacks.is_allocator_key(space, question.instruction, args[0]))
         elif name in FAMILIES["read"] and path in ENTROPY_DEVICES:
             yield EntropyDraw(path.decode())
-        elif name in ("connect", *_SENDS) and path.startswith(b"socket:"):
+        elif name in ("connect", *SENDS) and path.startswith(b"socket:"):
             yield from self._traffic(question)
         elif name in (*_FILE_CALLS, *_OPENS) and self._would_change_files(question):
             changed = question.call.paths[-1:] if name in _CREATIONS else question.call.paths
@@ -100,7 +98,7 @@ class SeccompFeed(Feed):
         call, args = question.call, question.args
         link = self.proc.path(f"{call.thread}/fd/{args[0] & 0xFFFFFFFF}")
         protocol = os.getxattr(link, "system.sockprotoname")
-        flags = 0 if call.syscall in _WRITES else args[2 if call.syscall == "sendmsg" else 3]
+        flags = 0 if call.syscall in WRITES else args[2 if call.syscall == "sendmsg" else 3]
         if call.syscall == "connect" or (b"TCP" in protocol and flags & socket.MSG_FASTOPEN):
             # Connecting a UDP socket sends nothing; resolvers do it to rank addresses.
             named = Transfer(self.proc, question).destination()

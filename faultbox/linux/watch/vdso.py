@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from faultbox.linux.procfs import ProcFS
+from faultbox.linux.procfs import GONE, ProcFS
 
 # In the fourth argument of a trampoline's syscall. The next two hold the frame and stack pointers.
 MARK = 0x7D50C10C
 WALL_CLOCKS = (0, 5, 8, 11)
 MONOTONIC_CLOCKS = (1, 4, 6, 7, 9)
+# A process that is ending has no areas left to look up.
+UNMAPPED = (*GONE, KeyError)
 _SIGNATURE = b"faultbox"
 _ENTRIES = ("clock_gettime", "gettimeofday", "time", "getrandom")
 _AREA = re.compile(rb"^(\w+)-(\w+) .* \[(vdso|stack)\]$", re.MULTILINE)
@@ -109,14 +111,14 @@ def set_clock(proc: ProcFS, pid: int, clock: ClockWord) -> None:
             )
 
 
-def take_monotonic_count(proc: ProcFS, pid: int) -> int:
-    """The reads since this was last asked. A program that has only just started has none."""
+def take_monotonic_count(proc: ProcFS, pid: int) -> int | None:
+    """The reads since this was last asked; None if the process's vDSO is not patched."""
     mapped = areas(proc, pid)
     if "vdso" not in mapped:
         return 0
     with open_memory(proc, pid) as memory:
         if not _is_patched(memory, mapped["vdso"][0]):
-            return 0
+            return None
         counter = int.from_bytes(
             os.pread(memory, 8, mapped["vdso"][0] + layout().tail + 8), "little"
         )
@@ -221,7 +223,9 @@ def trampolines(
 
 
 def _is_patched(memory: int, base: int) -> bool:
-    return os.pread(memory, len(_SIGNATURE), base + layout().tail) == _SIGNATURE
+    if not (found := os.pread(memory, len(_SIGNATURE), base + layout().tail)):
+        raise ProcessLookupError
+    return found == _SIGNATURE
 
 
 def _parse(image: bytes) -> Layout:

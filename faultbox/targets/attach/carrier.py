@@ -85,6 +85,10 @@ class AttachedCarrier:
                     self._request(leg, ShimLink.sync)
             return self._counts()
 
+    def is_waiting(self, question_id: int) -> bool:
+        number, own_id = divmod(question_id, 1 << _LINK_SHIFT)
+        return self._legs[number].link.is_waiting(own_id)
+
     def proceed(self, question_id: int, hide_vdso_from: int = 0) -> None:
         number, own_id = divmod(question_id, 1 << _LINK_SHIFT)
         self._legs[number].link.proceed(own_id)
