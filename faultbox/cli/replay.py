@@ -46,7 +46,7 @@ def replay(
     from faultbox.report.terminal import indented, printable, say, warn
     from faultbox.run.recording import Outputs
     from faultbox.run.replay import Replay
-    from faultbox.run.runner import scratch_folder
+    from faultbox.run.scratch import scratch_folder
     from faultbox.run.verify import VerifyingRunner
 
     if extract_only == "":

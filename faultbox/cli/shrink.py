@@ -33,7 +33,7 @@ def shrink(
     from faultbox.report.terminal import printable, say, warn
     from faultbox.run.recording import Outputs
     from faultbox.run.replay import Replay
-    from faultbox.run.runner import scratch_folder
+    from faultbox.run.scratch import scratch_folder
     from faultbox.run.search.budget import Budget
     from faultbox.run.search.session import recorded
     from faultbox.run.search.shrink import Shrink

@@ -2,11 +2,11 @@
 
 import contextlib
 import logging
-import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
+from faultbox.linux.files import remove_tree
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Code, FaultboxError, LaunchError
 from faultbox.model.leaves import Leaf
@@ -74,7 +74,7 @@ class Attempt:
             self._live.outages.end()
             self._stack.stop()
             self._live.proxy_windows.end()
-            shutil.rmtree(self._surroundings.data, ignore_errors=True)
+            remove_tree(self._surroundings.data)
             with self._judging():
                 self._surroundings.events.close()
         self._verdict = as_expected(self._verdict, test, self._live)

@@ -16,7 +16,8 @@ from faultbox.model.sources import Program
 from faultbox.model.suite import Suite
 from faultbox.run.campaign import Campaign
 from faultbox.run.ending import diagnostic_of, errored
-from faultbox.run.runner import Job, Runner, scratch_folder
+from faultbox.run.runner import Job, Runner
+from faultbox.run.scratch import scratch_folder
 from faultbox.run.worker import Report, Worker
 from faultbox.trace.log import EventLog
 

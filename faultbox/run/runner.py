@@ -3,12 +3,10 @@
 import contextlib
 import itertools
 import logging
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from faultbox.bundle.destination import writing
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.schedule import Gate
@@ -21,6 +19,7 @@ from faultbox.run.attempt import Attempt
 from faultbox.run.detection import Detection, Leaks
 from faultbox.run.ending import Interrupts
 from faultbox.run.loop import background_loop
+from faultbox.run.scratch import scratch_folder
 from faultbox.run.search.injection import filter_needs
 from faultbox.spec import Spec
 from faultbox.targets.base import Surroundings, Target
@@ -163,11 +162,3 @@ class Runner:
             self.spec, self.options, surroundings, ending, leaks, self._kept, job.leaf
         )
         return replace(attempt.run(job.test), derived_from=job.derived_from)
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with writing(Path(tempfile.gettempdir())):
-        folder = tempfile.TemporaryDirectory(prefix="faultbox-", ignore_cleanup_errors=True)
-    with folder as name:
-        yield Path(name).resolve()

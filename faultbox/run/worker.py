@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -19,6 +18,7 @@ from faultbox.model.errors import FaultboxError
 from faultbox.model.results import TestResult
 from faultbox.run.campaign import Campaign
 from faultbox.run.runner import Job, Runner
+from faultbox.run.scratch import adopted
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Worker:
     ) -> None:
         """The caller has no other thread, and has not entered `runner`."""
         self.connection, theirs = Pipe()
-        self._folders: tuple[Path, ...] = ()
+        self._folders = contextlib.ExitStack()
         self._status: int | None = None
         parent = os.getpid()
         sys.stdout.flush()
@@ -71,7 +71,8 @@ class Worker:
 
     def await_ready(self) -> Ready:
         ready: Ready = self._receive()
-        self._folders = ready.folders
+        for folder in ready.folders:
+            self._folders.enter_context(adopted(folder))
         return ready
 
     def assign(self, position: int, interrupted: bool) -> None:
@@ -91,8 +92,7 @@ class Worker:
     def close(self) -> None:
         self.connection.close()
         self._reap()
-        for folder in self._folders:
-            shutil.rmtree(folder, ignore_errors=True)
+        self._folders.close()
 
     def _receive(self) -> Any:
         try:

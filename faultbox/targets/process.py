@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
+from faultbox.linux.files import remove_tree
 from faultbox.linux.shim_link import ShimFailure, ShimLink
 from faultbox.linux.users import identity_of
 from faultbox.linux.wire import Identity
@@ -75,7 +75,7 @@ class ProcessTarget(SupervisedTarget):
     def _remove_shim(self) -> None:
         if self._shim:
             self._shim.close()
-        shutil.rmtree(self._data_dir, ignore_errors=True)
+        remove_tree(self._data_dir)
 
     def _view(self, link: ShimLink) -> tuple[Places, Territory]:
         spec = os.path.realpath(self.surroundings.suite.path.parent)

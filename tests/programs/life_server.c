@@ -1,10 +1,13 @@
 // life_server PORT [HABIT...]: answers one line on each connection.
-// Habits: fork, daemon, stubborn (ignores SIGTERM), mute (never listens), die, needs=PORT.
+// Habits: fork, daemon, stubborn (ignores SIGTERM), mute (never listens), die, needs=PORT,
+// crowd (200 more threads, which all write to a file at the verb of the same name).
 #include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +33,29 @@ static const char *call(const char *port) {
     read_line(fd, answer, sizeof answer);
     close(fd);
     return answer;
+}
+
+enum { CROWD = 200 };
+static pthread_barrier_t together;
+static atomic_int refused;
+
+static void *write_with_the_crowd(void *file) {
+    for (;;) {
+        pthread_barrier_wait(&together);
+        refused += write((long)file, "x", 1) != 1;
+        pthread_barrier_wait(&together);
+    }
+    return NULL;
+}
+
+static void gather_crowd(void) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/journal", getenv("FAULTBOX_DATA_DIR"));
+    long file = creat(path, 0600);
+    pthread_t thread;
+    pthread_barrier_init(&together, NULL, CROWD + 1);
+    for (int left = CROWD; left > 0; left--)
+        if (pthread_create(&thread, NULL, write_with_the_crowd, (void *)file)) _exit(5);
 }
 
 static const char *serve(const char *verb, const char *rest) {
@@ -65,6 +91,11 @@ static const char *serve(const char *verb, const char *rest) {
         read_line(fd, text, sizeof text);
         close(fd);
         return text;
+    } else if (!strcmp(verb, "crowd")) {
+        pthread_barrier_wait(&together);
+        pthread_barrier_wait(&together);
+        snprintf(text, sizeof text, "%d refused", atomic_exchange(&refused, 0));
+        return text;
     } else if (!strcmp(verb, "files")) {
         DIR *folder = opendir(data);
         int count = -2;
@@ -80,6 +111,7 @@ static const char *serve(const char *verb, const char *rest) {
 
 static void adopt(const char *habit) {
     if (!strcmp(habit, "stubborn")) signal(SIGTERM, SIG_IGN);
+    if (!strcmp(habit, "crowd")) gather_crowd();
     if (!strcmp(habit, "die")) serve("die", "");
     if (!strcmp(habit, "fork") && !fork())
         for (;;) pause();

@@ -69,6 +69,30 @@ def test_forks():
     assert f"refused: {hits}\n" in run.stderr
 
 
+def test_each_of_200_threads_is_faulted(project, programs, mark, scratch):
+    body = """
+    def under(rule):
+        return fault(db, write=rule, run=lambda: db.send(data="crowd"))
+
+    def test_crowd():
+        assert_eq(under(deny("EIO", path="journal")), "200 refused")
+        assert_eq(under(deny("EIO", path="journal", after=50)), "150 refused")
+        assert_eq(under(delay("20ms", path="journal")), "0 refused")
+        assert_eq(db.send(data="crowd"), "0 refused")
+    """
+    spec = server(programs, body, mark, "crowd")
+    run = project.run_spec(spec, "--no-bundle", env={"TMPDIR": str(scratch)}).expect(0)
+    assert [each["hits"] for each in run.test()["faults"]] == [200, 150, 200]
+    assert len({each["pid"] for each in run.events("syscall")}) == 200
+
+
+def test_a_daemon_that_ignores_sigterm_is_faulted_and_then_killed(project, programs, mark, scratch):
+    body = FAILS.replace('"ok"', '"Input/output error"')
+    spec = server(programs, body, mark, "stubborn", "daemon")
+    run = project.run_spec(spec, "--no-bundle", env={"TMPDIR": str(scratch)}).expect(0)
+    assert "SERVICE_CRASHED" not in run.stderr
+
+
 def test_a_gigabyte_of_logs_takes_little_memory(project, programs, mark, scratch):
     body = 'def test_logs():\n    assert_eq(db.send(data="log", timeout="25s"), "ok")\n'
     project.write("faultbox.star", declare(programs.c("hard_logger"), mark) + body)

@@ -80,6 +80,10 @@ def hanging(project, spec, *args, prefix=()):
             command.kill()
 
 
+def scratch_folders(project):
+    return set(project.folder.glob("faultbox-*"))
+
+
 def finish(command):
     stdout, stderr = command.communicate(timeout=20)
     return Run(command.returncode, stdout, stderr)
@@ -112,7 +116,7 @@ def test_an_interrupt_leaves_a_bundle_and_no_pass(project, programs, mark, numbe
     outcomes = [test["outcome"] for test in manifest["tests"]]
     assert outcomes == ["passed", "inconclusive", "inconclusive"]
     assert not processes(mark)
-    assert not list(project.folder.glob("faultbox-*"))
+    assert not scratch_folders(project)
 
 
 def test_ctrl_c_leaves_no_service(project, programs, mark, rights):
@@ -120,7 +124,7 @@ def test_ctrl_c_leaves_no_service(project, programs, mark, rights):
         assert sum("life_server" in name for name in processes(mark).values()) == 3
         os.killpg(command.pid, signal.SIGINT)
         finish(command).expect(3)
-    assert not processes(mark)
+    assert not processes(mark) and not scratch_folders(project)
 
 
 def test_sigkill_leaves_no_service(project, programs, mark, rights):
@@ -128,6 +132,22 @@ def test_sigkill_leaves_no_service(project, programs, mark, rights):
         assert sum("life_server" in name for name in processes(mark).values()) == 3
         os.killpg(command.pid, signal.SIGKILL)
         wait_until(lambda: not processes(mark), "the services to end")
+
+
+def test_the_next_run_removes_the_folders_of_a_killed_run_but_not_of_a_live_one(
+    project, programs, mark
+):
+    def next_run():
+        project.write("next.star", "def test_it():\n    assert_true(True)\n")
+        env = {"TMPDIR": str(project.folder)}
+        project.faultbox("test", "next.star", "--no-bundle", env=env).expect(0)
+        return scratch_folders(project)
+
+    with hanging(project, unruly(programs, mark)):
+        in_use = scratch_folders(project)
+        assert in_use and next_run() == in_use
+    assert scratch_folders(project) == in_use
+    assert not next_run()
 
 
 def kill_shim(command, mark):
@@ -147,6 +167,7 @@ def test_a_killed_shim_is_never_a_pass(project, programs, mark, rights, extra):
         run = finish(command).expect(2)
     assert "INJECTION_FAILED" in run.stderr
     assert [test["result"] == "pass" for test in run.trace["tests"]] == [True, False, True]
+    assert not processes(mark) and not scratch_folders(project)
 
 
 def test_a_killed_shim_leaves_no_service(project, programs, mark, rights):
@@ -154,6 +175,7 @@ def test_a_killed_shim_leaves_no_service(project, programs, mark, rights):
         kill_shim(command, mark)
         finish(command).expect(2)
     wait_until(lambda: not processes(mark), "the services to end", timeout=2)
+    assert not scratch_folders(project)
 
 
 def test_an_interrupted_replay_is_not_a_new_failure(project, programs):

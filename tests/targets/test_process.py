@@ -4,7 +4,7 @@ import os
 import socket
 
 from tests.support import free_port
-from tests.targets.server import PASSES, server
+from tests.targets.server import server
 
 
 def life(run):
@@ -105,8 +105,3 @@ def test_vector_clocks_merge_on_connections_between_services(project, programs):
     (connect,) = (each["vector_clock"] for each in events if each["type"] == "syscall")
     (called,) = (each["vector_clock"] for each in events if each["fields"].get("line") == "called")
     assert called.get("api", 0) >= connect["api"]
-
-
-def test_a_service_may_daemonise(project, programs):
-    run = project.run_spec(server(programs, PASSES, "daemon")).expect(0)
-    assert "SERVICE_CRASHED" not in run.stderr
