@@ -193,10 +193,25 @@ def trampolines(
         jump("e8", now)
         emit("498900 49895008 31c0 c3")  # mov [r8], rax; mov [r8+8], rdx; xor eax, eax; ret
 
+        precisely = here()
+        jump("e8", now)
+        store = here()
+        emit("4d85c0 7403 498900 c3")  # test r8, r8; jz over; mov [r8], rax; ret
+
         starts["time"] = here()
         emit("4989f8 31ff")  # mov r8, rdi; xor edi, edi
-        jump("e8", now)
-        emit("4d85c0 7403 498900 c3")  # test r8, r8; jz over; mov [r8], rax; ret
+        if clock.frozen:
+            jump("e9", precisely)
+        else:
+            # The kernel's own time() is far quicker than a clock, and does for whole seconds.
+            jump("488b05", found.tail + _CLOCK_AT)  # mov rax, [rip + ...]
+            emit("4899 b9", 10**9)  # cqo; mov ecx, 1e9
+            emit("48f7f9 4885d2")  # idiv rcx; test rdx, rdx
+            jump("0f85", precisely)  # jnz
+            emit("4150 50 50")  # push r8; push rax; push rax
+            jump("e8", found.entries["time"])
+            emit("5a 5a 4158 4801d0")  # pop rdx; pop rdx; pop r8; add rax, rdx
+            jump("e9", store)
 
         starts["gettimeofday"] = here()
         emit("4989f8 4989f1 31ff")  # mov r8, rdi; mov r9, rsi; xor edi, edi
