@@ -47,7 +47,8 @@ def under_strace(folder: Path, file: str, denied: float) -> float:
 
 def measure(folder: Path) -> Iterator[Figure]:
     compile_c("write_loop", folder)
-    bare = Baseline("bare loop", under(folder, [compile_c("bare_notify", folder)], 0))
+    bare_notify = compile_c("bare_notify", folder)
+    bare = Baseline("bare loop", under(folder, [bare_notify], 0))
     cost = under_faultbox(folder, 'mkdir = deny("EIO")', 0)
     yield Figure("A filtered write, no rule on it", cost, "µs", bare, at_most=1.2)
 
@@ -56,6 +57,8 @@ def measure(folder: Path) -> Iterator[Figure]:
     yield Figure(name, cost, "µs", bare, at_most=2)
     strace = Baseline("strace", under_strace(folder, "other.log", 0))
     yield Figure(name, cost, "µs", strace, at_most=1 / 3)
+    floor = under(folder, [bare_notify, "-p"], 0)
+    yield Figure("The bare loop, also reading the path", floor, "µs", strace)
 
     cost = under_faultbox(folder, 'write = deny("EIO", path = "data.log")', 1)
     strace = Baseline("strace", under_strace(folder, "data.log", 1))

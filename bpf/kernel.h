@@ -59,8 +59,9 @@ static __always_inline pointer inode_of(pointer file, u16 kind)
 static __always_inline pointer ip_socket_of(pointer task, u32 fd, u16 type)
 {
     pointer file = file_of(task, fd);
-    pointer socket = inode_of(file, MODE_SOCKET) ? POINTER(file, OFFSET_file_private_data) : 0;
-    if (!socket || FIELD(u16, socket, OFFSET_socket_type) != type)
+    /* Each read is a call, and this order rules out files and other sockets with the fewest. */
+    pointer socket = file ? POINTER(file, OFFSET_file_private_data) : 0;
+    if (!socket || FIELD(u16, socket, OFFSET_socket_type) != type || !inode_of(file, MODE_SOCKET))
         return 0;
     pointer sock = POINTER(socket, OFFSET_socket_sk);
     u16 family = FIELD(u16, sock, OFFSET_sock_common_skc_family);

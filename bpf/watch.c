@@ -24,6 +24,8 @@ struct query_record { struct record record; char payload[NAME_BYTES + 32]; };
 struct file_record { struct record record; char name[1024], folder[FOLDER_BYTES + NAME_BYTES]; };
 
 BPF_RINGBUF_OUTPUT(records, RING_PAGES);
+/* Nearly always 0, which spares the end of every syscall on the machine a lookup in `members`. */
+BPF_ARRAY(unfinished_calls, u32, 1);
 
 struct call { pointer task; u32 service, nr; struct registers registers; };
 
@@ -214,11 +216,21 @@ static __always_inline int opens_connection(const struct call *call)
 }
 
 /* What needs the caller's memory waits for the call's end: we cannot page it in, but the call does. */
+static __always_inline void finish_later(struct member *member, u32 nr)
+{
+    u32 zero = 0, *calls = unfinished_calls.lookup(&zero);
+    if (calls && !member->unfinished)
+        __sync_fetch_and_add(calls, 1);
+    member->unfinished = nr + 1;
+}
+
 int on_sys_enter(struct bpf_raw_tracepoint_args *context)
 {
+    enum job job = job_of(context->args[1]);
+    if (!job)
+        return 0;
     struct call call = {bpf_get_current_task(), 0, context->args[1]};
-    enum job job = job_of(call.nr);
-    struct member *member = job ? member_of(call.task) : 0;
+    struct member *member = member_of(call.task);
     if (!member)
         return 0;
     call.service = member->service;
@@ -246,14 +258,14 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context)
             return 0;
     } else if (job == CHANGE_FILE) {
         if ((call.nr != NR_open && call.nr != NR_openat) || (call.nr == NR_open ? args[1] : args[2]) & OPEN_TO_CHANGE)
-            member->unfinished = call.nr + 1;
+            finish_later(member, call.nr);
         return 0;
     } else if (!opens_connection(&call)) {
         if (job == SEND && ip_socket_of(call.task, args[0], TYPE_DATAGRAM))
-            member->unfinished = call.nr + 1;
+            finish_later(member, call.nr);
         return 0;
     } else if (read_address(named_address(&call, 0), (struct address *)values)) {
-        member->unfinished = call.nr + 1;
+        finish_later(member, call.nr);
         return 0;
     } else {
         kind = CONNECTION;
@@ -277,6 +289,9 @@ static __always_inline void finish_file_change(const struct call *call)
 
 int on_sys_exit(struct bpf_raw_tracepoint_args *context)
 {
+    u32 zero = 0, *calls = unfinished_calls.lookup(&zero);
+    if (!calls || !*calls)
+        return 0;
     struct call call = {bpf_get_current_task()};
     pointer task = call.task;
     struct member *member = members.lookup(&task);
@@ -285,6 +300,7 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context)
     call.service = member->service;
     call.nr = member->unfinished - 1;
     member->unfinished = 0;
+    __sync_fetch_and_add(calls, -1);
     u64 words[REGISTER_COUNT];
     read_registers(context->args[0], &call.registers, words);
 
