@@ -63,6 +63,20 @@ static int read_link(pid_t tid, int fd, char *path)
     return 0;
 }
 
+/* Docker 20.10's default profile refuses process_vm_readv, but not this. */
+static ssize_t read_through_proc(pid_t tid, uint64_t address, char *text)
+{
+    char name[32];
+    snprintf(name, sizeof name, "%d/mem", tid);
+    int memory = openat(proc, name, O_RDONLY | O_CLOEXEC);
+    if (memory < 0)
+        return -1;
+    ssize_t length = pread(memory, text, PATH_MAX, address);
+    close(memory);
+    errno = EFAULT;
+    return length;
+}
+
 static int read_string(pid_t tid, uint64_t address, char *text)
 {
     /* In two pieces, because the page after the string may not be mapped. */
@@ -70,6 +84,8 @@ static int read_string(pid_t tid, uint64_t address, char *text)
     struct iovec to = {text, PATH_MAX};
     struct iovec from[] = {{(void *)address, first}, {(void *)(address + first), PATH_MAX - first}};
     ssize_t length = process_vm_readv(tid, &to, 1, from, 2, 0);
+    if (length < 0 && errno == EPERM)
+        length = read_through_proc(tid, address, text);
     if (length < 0)
         return errno;
     return memchr(text, '\0', length) ? 0 : EFAULT;
