@@ -243,6 +243,7 @@ class Injector:
         return InjectionError(
             f'cannot see which file a {question.call.syscall} call of "{self.engine.service}" '
             f"is about: {error.strerror}",
-            "The process changed its user or made itself non-dumpable. Run Faultbox as root with "
-            "CAP_SYS_PTRACE (in Docker: --cap-add SYS_PTRACE).",
+            "The process changed its user or made itself non-dumpable, or a container forbids "
+            "pidfd_getfd. Run Faultbox as root with CAP_SYS_PTRACE (in Docker: --cap-add "
+            "SYS_PTRACE).",
         )
