@@ -73,14 +73,7 @@ class Relay:
     def decide(self, request: Request) -> Verdict | None:
         self._last_fired = fired = self._book.decide(self.route, self._request_rules, request)
         if fired is None:
-            gate, (caller, interface) = self._book.gate, self.route
-            if not (
-                self._is_gated and gate and gate.holds(caller) and gate.holds(interface.service)
-            ):
-                return None
-            about = (str(request[name]) for name in ("method", "command") if name in request)
-            self._at_gate = " ".join([f"{interface.name} from {caller}", *about])
-            return _UNTIL_DISARMED
+            return self._ask_gate(request) if self._is_gated else None
         action = fired.rule.action
         return _UNTIL_DISARMED if isinstance(action, Blackhole | Throttle) else action
 
@@ -108,6 +101,14 @@ class Relay:
         self._converse(Turns(self))
         self._pick_request_rules()
         self._report_misses()
+
+    def _ask_gate(self, request: Request) -> Delay | None:
+        gate, (caller, interface) = self._book.gate, self.route
+        if not (gate and gate.holds(caller) and gate.holds(interface.service)):
+            return None
+        about = (str(request[name]) for name in ("method", "command") if name in request)
+        self._at_gate = " ".join([f"{interface.name} from {caller}", *about])
+        return _UNTIL_DISARMED
 
     def _converse(self, conversation: Conversation) -> None:
         self._conversation = conversation

@@ -55,11 +55,10 @@ class ArmedProtocolRule:
     def matches(self, request: Request) -> bool:
         for name, pattern in self.patterns:
             value = request.get(name, ())
-            if not (
-                pattern.fullmatch(value)
-                if isinstance(value, str)
-                else any(map(pattern.fullmatch, value))
-            ):
+            for each in (value,) if isinstance(value, str) else value:
+                if pattern.fullmatch(each):
+                    break
+            else:
                 return False
         return True
 

@@ -14,6 +14,7 @@ from faultbox.protocols.redis.requests import CommandReader
 from faultbox.protocols.redis.session import NOTABLE, Session
 
 _SHORT_COMMANDS = short_commands(except_for=NOTABLE)
+_LINES_IN = {f"*{words}": 2 * words + 2 for words in range(10)}
 _MOST_HELD = 16 * 2**20
 _NOT_RESP = "it does not carry RESP that can be followed (TLS?)"
 
@@ -77,7 +78,7 @@ class RedisConversation:
                 if found.lastindex:
                     break
                 lines = found[0].decode("utf-8", "surrogateescape").split("\r\n")
-                if len(lines) != 2 * int(lines[0][1]) + 2:
+                if len(lines) != _LINES_IN[lines[0]]:
                     break  # A word has a line end in it.
                 if verdict := decide(describe(lines[2::2])):
                     self._verdict, self._is_decided = verdict, True
