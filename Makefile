@@ -2,6 +2,8 @@
 
 VENV ?= .venv
 PYTEST_ARGS ?=
+# Test files that run side by side. Many tests mostly wait, so there are more than cores.
+WORKERS ?= 4
 BENCHMARKS ?=
 IMAGE ?= faultbox
 
@@ -25,7 +27,7 @@ demo: demo-packages $(VENV)/.installed $(SHIM)
 	@$(IN_VENV) scripts/demo
 
 test: test-packages compose-package $(VENV)/.installed-dev $(SHIM) bytecode
-	$(IN_VENV) python -m pytest $(PYTEST_ARGS)
+	$(IN_VENV) python -m pytest --numprocesses $(WORKERS) $(PYTEST_ARGS)
 
 lint: demo-packages $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -25,6 +25,13 @@ for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
 # A shell starts background jobs with SIGINT ignored, which the tests' children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# These take longest, so no worker should be left alone with one at the end.
+FIRST = ("tests/image/", "tests/starter/", "tests/attach/", "tests/run/", "tests/targets/")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(FIRST))
+
 
 @pytest.fixture
 def project(tmp_path):
