@@ -56,7 +56,7 @@ def _descriptors(subject: str) -> Finding:
     except FaultboxError:
         pass
     fix = "Allow pidfd_getfd (in Docker: --cap-add SYS_PTRACE)."
-    return Finding(subject, "limited", "a service's descriptors cannot be borrowed", fix)
+    return Finding(subject, "limited", "these, and protocol faults, are errors", fix)
 
 
 def _other_users(subject: str) -> Finding:
