@@ -15,7 +15,7 @@ def check(spec: str = "faultbox.star", *, format: Literal["text", "json"] = "tex
     """
     import json
 
-    from faultbox.cli.running import open_spec
+    from faultbox.cli.opening import open_spec
     from faultbox.model.errors import SpecError
     from faultbox.model.results import ExitCode
     from faultbox.report.progress import describe

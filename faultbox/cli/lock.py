@@ -13,7 +13,7 @@ def lock(spec: str = "faultbox.star", *, check: bool = False) -> int:
     """
     from faultbox.bundle.lock import read_lock, write_lock
     from faultbox.cli.drift import differences, lock_path, relock_advice
-    from faultbox.cli.running import open_spec
+    from faultbox.cli.opening import open_spec
     from faultbox.model.results import ExitCode
     from faultbox.report.terminal import indented, printable, say
     from faultbox.run.installed import current_lock

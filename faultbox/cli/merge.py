@@ -22,7 +22,7 @@ def merge(
     from faultbox.bundle.reader import Bundle
     from faultbox.bundle.shard_set import ShardSet
     from faultbox.model.results import Outcome, exit_code_of
-    from faultbox.report.progress import totals
+    from faultbox.report.summary import totals
     from faultbox.report.terminal import indented, printable, say, warn
 
     if not shards or not bundle:

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from faultbox.faults.choices import new_seed
 from faultbox.model.determinism import Category, Contract
 from faultbox.model.errors import SpecError, UsageError
 from faultbox.model.results import RunOptions
+
+_SEEDS = range(2**64)
 
 
 def allowed_categories(values: Sequence[str]) -> tuple[Category, ...]:
@@ -23,6 +26,12 @@ def check_against(contract: Contract, options: RunOptions) -> None:
             'Run without the flag, or declare determinism(level="L1").',
             location=contract.location,
         )
+
+
+def checked_seed(seed: int | None) -> int:
+    if seed is not None and seed not in _SEEDS:
+        raise UsageError(f"--seed {seed} is out of range", f"Give one from 0 to {_SEEDS[-1]}.")
+    return new_seed() if seed is None else seed
 
 
 def checked_runs(verify_determinism: int | None) -> int:

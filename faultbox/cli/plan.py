@@ -27,7 +27,7 @@ def plan(
 
     from faultbox.bundle.plan import plan_document
     from faultbox.bundle.writer import json_bytes
-    from faultbox.cli.running import open_spec
+    from faultbox.cli.opening import open_spec
     from faultbox.report.plan import plan_dot, plan_text, suggestions_text
     from faultbox.run.dependency_coverage import dependency_coverage
     from faultbox.run.planning import plan_leaves

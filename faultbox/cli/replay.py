@@ -39,8 +39,8 @@ def replay(
 
     from faultbox.bundle.reach import ALLOW_LIVE
     from faultbox.bundle.reader import Bundle
-    from faultbox.cli.options import check_against
-    from faultbox.cli.running import checked_seed, run_jobs
+    from faultbox.cli.options import check_against, checked_seed
+    from faultbox.cli.running import run_jobs
     from faultbox.model.errors import UsageError
     from faultbox.model.results import ExitCode, ReplayLabel, TestResult
     from faultbox.report.terminal import indented, printable, say, warn

@@ -27,7 +27,7 @@ def run(
     Example:
         faultbox run --fault 'write=ENOSPC:50%:*.log' -- ./server --port 8080
     """
-    from faultbox.cli.running import checked_seed
+    from faultbox.cli.options import checked_seed
     from faultbox.faults.rule_text import parse_rule
     from faultbox.report.progress import describe, describe_fault
     from faultbox.report.terminal import indented, note, say

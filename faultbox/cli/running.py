@@ -1,49 +1,23 @@
-"""What the commands that load and run a spec have in common."""
+"""Runs tests for `test` and `replay`, and prints and records their results."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
-from faultbox.faults.choices import new_seed
-from faultbox.model.errors import SpecError, UsageError
 from faultbox.model.results import RunResult, TestResult
 from faultbox.model.shards import Shard
 from faultbox.report import github
 from faultbox.report.positive_control import PositiveControls
-from faultbox.report.progress import Progress, show_summary
+from faultbox.report.progress import Progress
 from faultbox.report.status_line import StatusLine
+from faultbox.report.summary import show_summary
 from faultbox.report.terminal import note, printable, say, warn
 from faultbox.run.campaign import Campaign
 from faultbox.run.pool import InTurn, SideBySide
 from faultbox.run.recording import Outputs, Recording
 from faultbox.run.runner import Job, Runner
-from faultbox.spec import Spec, load_spec
 
-DEFAULT_SPEC = "faultbox.star"
-_SEEDS = range(2**64)
 _ONE_RUN = Campaign()
-
-
-def open_spec(name: str) -> Spec:
-    path = Path(name, DEFAULT_SPEC) if Path(name).is_dir() else Path(name)
-    try:
-        if name == DEFAULT_SPEC and not os.path.lexists(path):
-            raise SpecError(
-                f'cannot read "{path.absolute()}": No such file or directory',
-                "Name a spec, or write a first one with `faultbox init`.",
-            )
-        return load_spec(path)
-    except SpecError as error:
-        github.annotate_error(error, path)
-        raise
-
-
-def checked_seed(seed: int | None) -> int:
-    if seed is not None and seed not in _SEEDS:
-        raise UsageError(f"--seed {seed} is out of range", f"Give one from 0 to {_SEEDS[-1]}.")
-    return new_seed() if seed is None else seed
 
 
 def run_jobs(

@@ -35,7 +35,8 @@ def sweep(
         faultbox sweep faultbox.star --test order_is_stored --time 2m
     """
     from faultbox.cli.drift import check_before_tests, lock_path
-    from faultbox.cli.running import checked_seed, open_spec
+    from faultbox.cli.opening import open_spec
+    from faultbox.cli.options import checked_seed
     from faultbox.model.results import ExitCode, Outcome, RunOptions
     from faultbox.report.progress import Progress
     from faultbox.report.terminal import indented, printable, say

@@ -63,8 +63,9 @@ def test(
         faultbox test faultbox.star --test 'disk_*' --seed 42
     """
     from faultbox.cli.drift import check_before_tests, lock_path
-    from faultbox.cli.options import allowed_categories, check_against, checked_runs
-    from faultbox.cli.running import checked_seed, open_spec, run_jobs
+    from faultbox.cli.opening import open_spec
+    from faultbox.cli.options import allowed_categories, check_against, checked_runs, checked_seed
+    from faultbox.cli.running import run_jobs
     from faultbox.model.results import RunOptions
     from faultbox.report.terminal import note, printable
     from faultbox.run.campaign import Campaign, job_for

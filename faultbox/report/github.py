@@ -10,7 +10,8 @@ from faultbox.model.errors import FaultboxError, Location
 from faultbox.model.leaves import Leaf
 from faultbox.model.results import Outcome, RunResult, TestResult
 from faultbox.model.suite import Suite
-from faultbox.report.progress import describe, details, heading_of, totals
+from faultbox.report.progress import describe, details, heading_of
+from faultbox.report.summary import totals
 from faultbox.report.terminal import indented, printable, warn
 from faultbox.report.workflow_commands import issue, on_actions
 

@@ -1,13 +1,11 @@
-"""A run's results on the terminal, test by test and then in sum."""
+"""Each test's result, in words and on the terminal."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from faultbox.model.errors import Code
-from faultbox.model.results import Diagnostic, FaultReport, Outcome, RunResult, TestResult
-from faultbox.report.matrix import show_grids
+from faultbox.model.results import Diagnostic, FaultReport, Outcome, TestResult
 from faultbox.report.terminal import Colour, indented, paint, printable, say
 
 _HEADINGS: dict[Outcome, tuple[str, Colour]] = {
@@ -77,13 +75,6 @@ def details(test: TestResult) -> Iterator[str]:
     yield from (describe(each) for each in test.diagnostics if each is not cause)
 
 
-def totals(outcomes: Iterable[Outcome]) -> str:
-    counts = Counter(outcome.counts_as for outcome in outcomes)
-    others = (Outcome.ERRORED, Outcome.INCONCLUSIVE, Outcome.HALTED)
-    shown = (Outcome.PASSED, Outcome.FAILED, *filter(counts.get, others))
-    return ", ".join(f"{counts[outcome]} {outcome}" for outcome in shown)
-
-
 def describe(diagnostic: Diagnostic, where: str = "") -> str:
     head = f"{diagnostic.level}: [{diagnostic.code}] {where}{diagnostic.message}"
     return "\n  ".join([head, *diagnostic.suggestion.splitlines()])
@@ -92,31 +83,3 @@ def describe(diagnostic: Diagnostic, where: str = "") -> str:
 def describe_fault(fault: FaultReport) -> str:
     label = f' "{fault.label}"' if fault.label else ""
     return f"fault{label}: {fault.service} {fault.rule} hit {fault.hits} of {fault.matched} calls"
-
-
-def show_summary(run: RunResult, replay_command: Callable[[TestResult], str]) -> None:
-    show_grids(run.tests)
-    say("\n" + paint(totals(run.outcomes), "bold"))
-    found = (each for test in run.tests for each in test.diagnostics)
-    for each in dict.fromkeys(each for each in found if each.code is Code.NO_POSITIVE_CONTROL):
-        say("\n" + indented(describe(each), ""))
-    bypassed = [test for test in run.tests if test.verdict.outcome is Outcome.FAULT_BYPASSED]
-    if bypassed:
-        say(f"\nFault bypassed ({len(bypassed)}): counted as passed, but a rule never fired")
-        for test in bypassed:
-            say(indented(test.name))
-    idle = [(test, fault) for test in run.tests for fault in test.faults if not fault.matched]
-    if idle:
-        say(f"\nZero-traffic faults ({len(idle)}): rule installed, matched no syscalls")
-        for test, fault in idle:
-            say(indented(f"{test.name} — {fault.service}.{fault.syscall} ({fault.action})"))
-        say("  Hint: the service may never make this call while the rule is armed.")
-    worth_replaying = [
-        test
-        for test in run.tests
-        if test.verdict.outcome.is_failure or test.verdict.failure_type == "timeout"
-    ]
-    if worth_replaying:
-        say()
-    for test in worth_replaying:
-        say(f"Replay: {printable(replay_command(test))}")
