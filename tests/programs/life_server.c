@@ -1,5 +1,6 @@
 // life_server PORT [HABIT...]: answers one line on each connection.
 // Habits: fork, daemon, stubborn (ignores SIGTERM), mute (never listens), die, needs=PORT,
+// public (listens on every address, for a container),
 // crowd (200 more threads, which all write to a file at the verb of the same name).
 #include <arpa/inet.h>
 #include <dirent.h>
@@ -109,7 +110,10 @@ static const char *serve(const char *verb, const char *rest) {
     return "ok";
 }
 
+static int is_public;
+
 static void adopt(const char *habit) {
+    if (!strcmp(habit, "public")) is_public = 1;
     if (!strcmp(habit, "stubborn")) signal(SIGTERM, SIG_IGN);
     if (!strcmp(habit, "crowd")) gather_crowd();
     if (!strcmp(habit, "die")) serve("die", "");
@@ -130,6 +134,7 @@ int main(int count, char **words) {
     signal(SIGPIPE, SIG_IGN);
     for (int index = 2; index < count; index++) adopt(words[index]);
     struct sockaddr_in address = loopback(words[1]);
+    if (is_public) address.sin_addr.s_addr = INADDR_ANY;
     int listener = socket(AF_INET, SOCK_STREAM, 0), on = 1;
     setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     if (bind(listener, (void *)&address, sizeof address) || listen(listener, 16)) {

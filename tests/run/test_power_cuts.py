@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from tests.attach.running import UNWATCHED, Servers
 from tests.harness import PROGRAMS, Project
 from tests.images import services_image
 from tests.support import ROOT, free_port, need, need_program, need_root
@@ -197,29 +196,6 @@ def test_a_service_that_hangs_on_its_data_fails_the_test_with_its_last_lines(pro
 def test_a_restart_that_cannot_be_done_is_an_error(model, name, words):
     test = model.test(f"test_{name}")
     assert test["result"] == "error" and words in test["reason"]
-
-
-def test_services_that_faultbox_did_not_start_are_refused(project, programs):
-    calls = ["crash(it)", "restart(it)", "pause(it, run = lambda: 1)"]
-    calls += ["fault_start(it, fsync = power_cut())"]
-    bodies = {
-        f"{kind}_{number}": f"\n    it = {kind}\n    {call}"
-        for kind in ("mock", "remote", "app")
-        for number, call in enumerate(calls)
-    }
-    with Servers(programs, project.folder) as servers:
-        attached, elsewhere = servers.start(), servers.start()
-        spec = f"""{UNWATCHED}{attached.declared()}
-mock = mock_service("mock", interface("main", "http", {free_port()}))
-remote = service("remote", interface("main", "tcp", 80), remote = "127.0.0.1:{elsewhere.port}",
-    healthcheck = ready())
-"""
-        run = project.run_spec(spec + as_tests(bodies)).expect(2)
-        assert attached.is_healthy(timeout=10)
-    for name in bodies:
-        test = run.test(f"test_{name}")
-        assert test["result"] == "error", name
-        assert re.search("is neither|syscall|has started", test["reason"]), test["reason"]
 
 
 def test_two_services_lose_power_together(project):

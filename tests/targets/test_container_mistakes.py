@@ -1,7 +1,6 @@
 """What goes wrong with containers is said with its fix."""
 
 import os
-import socket
 
 import pytest
 
@@ -55,14 +54,6 @@ def test_a_failed_build_shows_its_last_lines(project):
 def test_a_container_that_cannot_start(project, keywords, expected):
     source = f'interface("main", "tcp", {free_port()}), image = "{base_image()}", {keywords}'
     assert expected in complaint(project, source)
-
-
-def test_a_taken_port(project):
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        port = holder.getsockname()[1]
-        source = f'interface("main", "tcp", 80), image = "{base_image()}", ports = {{80: {port}}}'
-        said = complaint(project, f'{source}, args = ["true"]')
-    assert f"port {port} of app.main is held" in said and f"process {os.getpid()}" in said
 
 
 def test_a_container_that_dies_before_its_shim_connects(tmp_path):

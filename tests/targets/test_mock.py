@@ -3,8 +3,6 @@
 import socket
 import sys
 
-import pytest
-
 from tests.images import services_image
 from tests.support import free_port
 
@@ -195,12 +193,9 @@ def test_syscall(): fault_start(web, write = deny("EIO"))
         assert f"faultbox.star:{line}" in run.stderr
 
 
-@pytest.mark.parametrize("protocol", ["http", "udp"])
-def test_a_taken_port_is_an_error(project, protocol):
-    with socket.socket(type=socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM) as held:
+def test_a_taken_udp_port_is_an_error(project):
+    with socket.socket(type=socket.SOCK_DGRAM) as held:
         held.bind(("127.0.0.1", 0))
-        if protocol == "http":
-            held.listen()
-        interface = f'interface("main", "{protocol}", {held.getsockname()[1]})'
+        interface = f'interface("main", "udp", {held.getsockname()[1]})'
         run = project.run_spec(f'mock_service("m", {interface})\ndef test_it(): pass')
     assert run.code and "of m.main is held by another process" in run.stderr

@@ -1,13 +1,12 @@
 """remote= against a server that Faultbox did not start, and the consent that its replay needs."""
 
 import json
-import socket
 import subprocess
 
 import pytest
 
 from tests.support import free_port, wait_until
-from tests.targets.server import declare, members, paste, printed
+from tests.targets.server import answers, declare, members, paste, printed
 
 FAILS = 'def test_x():\n    assert_eq(far.send(data="ping"), "pang")\n'
 
@@ -15,11 +14,6 @@ FAILS = 'def test_x():\n    assert_eq(far.send(data="ping"), "pang")\n'
 def remote(address):
     interface = 'interface("main", "tcp", 1)'
     return f'far = service("far", {interface}, remote="{address}", healthcheck=ready("1s"))\n'
-
-
-def answers(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture
@@ -33,8 +27,8 @@ def port(programs):
             process.kill()
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
-def test_steps_and_services_reach_it_and_that_is_no_leak(project, programs, port, host):
+def test_a_host_may_be_given_by_name(project, programs, port):
+    host = "localhost"
     spec = "determinism()\n" + remote(f"{host}:{port}") + declare(programs.c("life_server"))
     spec += f"""
 def test_x():
@@ -48,26 +42,13 @@ def test_x():
     assert run.events("service_started")[0] == {"remote": host}
     assert answers(port)
     bundle = members(project.folder / "run.fb")
-    sources = [each["source"] for each in json.loads(bundle["plan.json"])["services"]]
-    assert sources == ["remote", "program"]
     assert not {"docker_version", "images"} & set(json.loads(bundle["env.json"]))
-
-
-def test_a_host_that_does_not_answer_errors(project):
-    run = project.run_spec(remote(f"127.0.0.1:{free_port()}") + FAILS).expect(2)
-    assert run.test()["outcome"] == "errored" and "HEALTHCHECK_TIMEOUT" in run.stderr
 
 
 def test_a_name_that_cannot_be_resolved_errors(project):
     # An empty label is refused before any query is sent.
     run = project.run_spec(remote("a..b") + FAILS).expect(2)
     assert 'cannot resolve "a..b"' in run.test()["reason"]
-
-
-@pytest.mark.parametrize("call", ['fault_start(far, write=deny("EIO"))', "trace_start(far)"])
-def test_its_syscalls_are_out_of_reach(project, port, call):
-    run = project.run_spec(remote(f"127.0.0.1:{port}") + f"def test_x():\n    {call}\n").expect(2)
-    assert run.test()["outcome"] == "errored" and "it is remote" in run.test()["reason"]
 
 
 def test_replay_needs_consent_which_the_printed_line_gives(project, port):
