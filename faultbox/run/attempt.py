@@ -30,7 +30,6 @@ from faultbox.run.live import LiveTest
 from faultbox.run.search.injection import arm_injected
 from faultbox.run.stack import Stack, last_words
 from faultbox.spec import Evaluation, Spec
-from faultbox.spec.topics.expectations import as_expected
 from faultbox.targets.base import Surroundings, Target
 
 _log = logging.getLogger(__name__)
@@ -62,10 +61,11 @@ class Attempt:
     def run(self, test: TestCase) -> TestResult:
         """Raises FilterTooNarrow, after cleaning up, if the test must start again."""
         began = time.monotonic_ns()
+        evaluation = self._spec.evaluate(self._live, test)
         try:
-            with self._judging():
+            with self._judging(), contextlib.closing(evaluation):
                 self._ending.wait(timeout=0)
-                self._start_and_run(test)
+                self._start_and_run(evaluation, test)
             with self._judging():
                 self._wind_down()
         finally:
@@ -73,11 +73,11 @@ class Attempt:
                 self._surroundings.gate.open_for_good()
             self._live.outages.end()
             self._stack.stop()
-            self._live.proxy_windows.end()
+            self._live.proxying.end()
             remove_tree(self._surroundings.data)
             with self._judging():
                 self._surroundings.events.close()
-        self._verdict = as_expected(self._verdict, test, self._live)
+        self._verdict = evaluation.as_expected(self._verdict, test)
         result = self._result(test, (time.monotonic_ns() - began) // 1_000_000)
         result.cell = Cell(*test.cell, test.location) if test.cell else None
         return result
@@ -92,16 +92,15 @@ class Attempt:
             _log.debug("the test errored", exc_info=True)
             self._ending.fail(error)
 
-    def _start_and_run(self, test: TestCase) -> None:
-        with contextlib.closing(self._spec.evaluate(self._live, test)) as evaluation:
-            self._stack.start(
-                lambda callback: self._prepare(evaluation, callback, test.timeout),
-                Callbacks(evaluation, self._ending, test.timeout),
-            )
-            self._live.steps_taken = self._live.assertions = 0
-            arm_injected(self._live, self._spec.suite, self._surroundings.choices)
-            with self._ending.within(test.timeout):
-                self._run_body(evaluation, test)
+    def _start_and_run(self, evaluation: Evaluation, test: TestCase) -> None:
+        self._stack.start(
+            lambda callback: self._prepare(evaluation, callback, test.timeout),
+            Callbacks(evaluation, self._ending, test.timeout),
+        )
+        self._live.steps_taken = self._live.assertions = 0
+        arm_injected(self._live, self._spec.suite, self._surroundings.choices)
+        with self._ending.within(test.timeout):
+            self._run_body(evaluation, test)
 
     def _run_body(self, evaluation: Evaluation, test: TestCase) -> None:
         """Only now are all choices known, so an assumption overrules even a failure."""
@@ -132,7 +131,7 @@ class Attempt:
         self._stack.end_test()
         self._stack.settle()
         self._live.disarm_all()
-        self._doubts += self._live.proxy_windows.doubts
+        self._doubts += self._live.proxying.doubts
         self._doubts += filter(None, (target.doubt() for target in self._stack.ready))
         for target in self._stack.ready:
             if target.injector and (summary := target.injector.summary()).total:
@@ -150,7 +149,7 @@ class Attempt:
             events_path=around.events.path,
             assertions=live.assertions,
             logs=[log for target in self._stack.started for log in target.save_logs()],
-            faults=live.fault_reports(),
+            faults=live.windows.reports(),
             syscall_summary=self._summaries,
             diagnostics=[*self._diagnostics(verdict), *judgement.diagnostics(verdict)],
             choices=around.choices.made,
@@ -164,14 +163,14 @@ class Attempt:
         if self._verdict.outcome is Outcome.PASSED and self._doubts:
             return Verdict(Outcome.INCONCLUSIVE, self._doubts[0], "error")
         if self._verdict.outcome is Outcome.PASSED and self._options.require_faults:
-            for location, idle in self._live.idle_rules():
+            for location, idle in self._live.windows.idle_rules():
                 reason = f"{idle.message}, and --require-faults is on"
                 return Verdict(Outcome.FAILED, reason, "assertion", location)
         return self._verdict
 
     def _unless_bypassed(self, test: TestCase, verdict: Verdict) -> Verdict:
         if verdict.outcome is Outcome.PASSED and test.require_faults_fire:
-            for location, idle in self._live.idle_rules():
+            for location, idle in self._live.windows.idle_rules():
                 return Verdict(Outcome.FAULT_BYPASSED, idle.message, location=location)
         return verdict
 
@@ -186,9 +185,9 @@ class Attempt:
                 message = f'service "{name}" {crashed.result()} during the test'
                 lines = last_words(target).lstrip()
                 yield Diagnostic("warning", Code.SERVICE_CRASHED, message, lines, name)
-        yield from (idle for _, idle in self._live.idle_rules())
+        yield from (idle for _, idle in self._live.windows.idle_rules())
         yield from self._live.diagnostics
-        for doubt in self._live.proxy_windows.doubts:
+        for doubt in self._live.proxying.doubts:
             if doubt != verdict.reason:
                 yield Diagnostic("warning", Code.RULE_BYPASSED, doubt)
         if verdict.outcome is Outcome.PASSED and not self._live.assertions:

@@ -58,7 +58,7 @@ class Campaign:
             following = untried if passed and runs < bound else None
             if following:
                 on_passing_run(result)
-                discard(result.events_path, *(log.path for log in result.logs))
+                discard(result)
         result.runs = runs
         if self.explore:
             exhausted = self.explore == "all" and not untried

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 from faultbox.faults.coverage import PROXYING, FilterTooNarrow
-from faultbox.model.errors import Location, SpecError
+from faultbox.model.errors import SpecError
 from faultbox.model.events import Event
 from faultbox.model.leaves import Leaf
 from faultbox.model.protocol_rules import Partition, ProtocolFault
-from faultbox.model.results import Diagnostic, FaultReport, Verdict
+from faultbox.model.results import Diagnostic, Verdict
 from faultbox.model.rules import PowerCut, SyscallRule
 from faultbox.model.services import TEST_DRIVER, Interface
 from faultbox.model.steps import StepResult
@@ -23,9 +23,10 @@ from faultbox.proxy.rules import Route
 from faultbox.run.ending import Ending
 from faultbox.run.outages import Outages
 from faultbox.run.picking import Picker
-from faultbox.run.proxy_windows import ProxyWindows
+from faultbox.run.proxy_windows import Proxying
 from faultbox.run.stack import Stack
 from faultbox.run.step_proxy import StepProxy
+from faultbox.run.syscall_windows import SyscallWindow
 from faultbox.run.windows import Windows
 from faultbox.targets.base import Surroundings
 
@@ -41,8 +42,8 @@ class LiveTest:
         self.choose = Picker(leaf).choose
         self._choices = surroundings.choices
         self._gate = surroundings.gate
-        self.windows = Windows(stack.injector, surroundings.events)
-        self.proxy_windows = ProxyWindows(surroundings)
+        self.windows = Windows(surroundings.events)
+        self.proxying = Proxying(surroundings)
         self.outages = Outages(stack, ending)
         self.restart, self.set_paused = self.outages.restart, self.outages.set_paused
         self.assertions = 0
@@ -75,7 +76,7 @@ class LiveTest:
             self.outages.target(service)
             self._stack.injector(service).on_power_cut = partial(self.outages.cut_power, service)
         with self._if_restartable():
-            return self.windows.open(service, rules)
+            return self.windows.open(SyscallWindow(self._stack.injector(service), rules))
 
     def crash(self, service: str, lose_unsynced: bool) -> None:
         with self._if_restartable():
@@ -86,10 +87,10 @@ class LiveTest:
 
     def arm_proxy(self, fault: ProtocolFault | Partition) -> int:
         with self._if_restartable():
-            return self.proxy_windows.open(fault)
+            return self.windows.open(self.proxying.window_for(fault))
 
     def disarm(self, window: int) -> None:
-        (self.windows if window > 0 else self.proxy_windows).close(window)
+        self.windows.close(window)
 
     def release(self, service: str) -> None:
         self._stack.injector(service).release()
@@ -114,21 +115,20 @@ class LiveTest:
         if self._gate:
             self._gate.open_for_good()
         self.outages.end()
-        self.proxy_windows.close_all()
         self.windows.close_all()
-
-    def fault_reports(self) -> list[FaultReport]:
-        return [*self.windows.reports(), *self.proxy_windows.reports()]
-
-    def idle_rules(self) -> list[tuple[Location | None, Diagnostic]]:
-        return [*self.windows.idle_rules(), *self.proxy_windows.idle_rules()]
 
     def events(self, after_seq: int = 0) -> Iterator[Event]:
         self._stack.settle()
         return self._events.read(after_seq)
 
     def recorded_syscalls(self, service: str) -> frozenset[str]:
-        return self.windows.recorded_syscalls(service)
+        return frozenset(
+            syscall
+            for window in list(self.windows.all.values())
+            if isinstance(window, SyscallWindow) and window.service == service
+            for rule in window.rules
+            for syscall in rule.syscalls
+        )
 
     def count_assertion(self) -> None:
         self.assertions += 1

@@ -21,6 +21,7 @@ from faultbox.model.errors import FaultboxError
 from faultbox.model.places import Places
 from faultbox.model.results import Diagnostic, FaultReport
 from faultbox.model.rules import SyscallRule
+from faultbox.run.syscall_windows import SyscallWindow
 from faultbox.run.windows import Windows
 from faultbox.targets.base import Exit
 from faultbox.targets.injector import Injector
@@ -64,11 +65,11 @@ def run_program(command: Sequence[str], rules: Sequence[SyscallRule], seed: int)
         link = resources.enter_context(contextlib.closing(shim)).link
         engine = RuleEngine(name, ChoiceRecord(seed), places, AddressBook())
         injector = Injector(engine, link, filtered, events, on_error)
-        windows = Windows(lambda _: injector, events)
+        windows = Windows(events)
         link.decider = injector
         link.listen()
         link.exited.add_done_callback(wake_up)
-        windows.open(name, rules)
+        windows.open(SyscallWindow(injector, rules))
         link.launch(build_filter(filtered), None)
         while not errors and not link.exited.done():
             _forward_next_signal(link)

@@ -1,160 +1,141 @@
-"""The windows of one test's protocol rules and partitions, and what those did."""
+"""Windows of protocol rules and of partitions, and the book in which the proxy finds them."""
 
 import asyncio
-import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 
 from faultbox.faults.coverage import PROXYING, FilterTooNarrow
 from faultbox.faults.firing import could_have_fired
-from faultbox.model.errors import Code, Location
 from faultbox.model.protocol_rules import Partition, ProtocolFault
-from faultbox.model.results import Diagnostic, FaultReport
-from faultbox.model.services import TEST_DRIVER, Interface
+from faultbox.model.results import FaultReport
+from faultbox.model.services import Interface
 from faultbox.proxy.rules import ArmedPartition, ArmedProtocolRule, Rulebook
+from faultbox.run.windows import IdleRule, Window
 from faultbox.targets.base import Surroundings
 
 
-@dataclass
-class _Window:
-    service: str
-    description: str
-    rules: list[ArmedProtocolRule] = field(default_factory=list)
-    partition: ArmedPartition | None = None
-
-
-class ProxyWindows:
-    """Its windows have negative numbers, to keep them apart from those of syscall rules."""
+class Proxying:
+    """One test's use of the proxy."""
 
     def __init__(self, surroundings: Surroundings) -> None:
-        self._around = surroundings
-        self._book = Rulebook(surroundings.choices, surroundings.events, surroundings.gate)
-        self._numbers = itertools.count(-1, -1)
-        self._open: dict[int, _Window] = {}
-        self._all: list[_Window] = []
+        self.around = surroundings
+        self.book = Rulebook(surroundings.choices, surroundings.events, surroundings.gate)
         if surroundings.switchboard:
-            self._change(lambda: None)
+            self.change(lambda: None)
 
     @property
     def doubts(self) -> list[str]:
-        return list(self._book.doubts)
+        return list(self.book.doubts)
 
-    def open(self, fault: ProtocolFault | Partition) -> int:
-        if not self._around.switchboard:
-            raise FilterTooNarrow(next(iter(self._around.suite.services)), frozenset([PROXYING]))
+    def window_for(self, fault: ProtocolFault | Partition) -> Window:
+        if not self.around.switchboard:
+            raise FilterTooNarrow(next(iter(self.around.suite.services)), frozenset([PROXYING]))
         if isinstance(fault, Partition):
-            window = _Window(fault.a, str(fault), partition=ArmedPartition(fault))
-        else:
-            rules = "; ".join(map(str, fault.rules))
-            window = _Window(fault.interface.service, f"{_scope(fault)}: {rules}")
-        self._emit("fault_applied", window)
-        self._change(lambda: self._arm(window, fault))
-        self._note_bypasses(fault)
-        number = next(self._numbers)
-        self._open[number] = window
-        self._all.append(window)
-        return number
+            return _PartitionWindow(self, fault)
+        return _RuleWindow(self, fault)
 
-    def close(self, number: int) -> None:
-        if not (window := self._open.pop(number, None)):
-            return
+    def change(self, edit: Callable[[], None]) -> None:
+        async def change() -> None:
+            assert self.around.switchboard
+            edit()
+            self.around.switchboard.use(self.book)
+
+        asyncio.run_coroutine_threadsafe(change(), self.around.loop).result()
+
+    def withdraw(self, edit: Callable[[], None]) -> None:
         # Datagrams that the services have sent must still meet the rules.
-        for peer in self._around.peers.values():
+        for peer in self.around.peers.values():
             if peer.injector:
                 peer.injector.flush()
-        self._change(lambda: self._disarm(window))
-        self._emit("fault_removed", window)
-        for report in self._reports(window):
-            if not report.matched:
-                fields = {"target": report.service, "action": report.action, "rule": report.rule}
-                self._around.events.emit("fault_zero_traffic", report.service, fields)
+        self.change(edit)
 
-    def close_all(self) -> None:
-        for number in reversed(list(self._open)):
-            self.close(number)
+    def note_bypasses(self, routes: Iterable[tuple[str, Interface]], reconnect: bool) -> None:
+        for caller, interface in routes:
+            peer = self.around.peers[caller]
+            if peer.is_started and (doubt := peer.bypass(interface, reconnect)):
+                self.book.doubts[doubt] = None
 
     def end(self) -> None:
         """Once the test's services have stopped: leaves no rule, and no connection of theirs."""
-        if switchboard := self._around.switchboard:
-            services = self._around.suite.services.values()
+        if switchboard := self.around.switchboard:
+            services = self.around.suite.services.values()
             lasting = [service.name for service in services if service.outlives_test]
-            self._book.rules, self._book.partitions = [], []
-            self._change(lambda: switchboard.drop_callers_except(lasting))
+            self.book.rules, self.book.partitions = [], []
+            self.change(lambda: switchboard.drop_callers_except(lasting))
 
-    def reports(self) -> list[FaultReport]:
-        return [report for window in self._all for report in self._reports(window)]
 
-    def idle_rules(self) -> Iterator[tuple[Location | None, Diagnostic]]:
-        for window in self._all:
-            if window.partition and not window.partition.hits:
-                hint = "Neither service sent the other anything while it was in force."
-                yield window.partition.partition.location, _idle(window, window.description, hint)
-            for armed in window.rules:
-                if not could_have_fired(armed.rule, armed.matched):
-                    what = f"{_scope(armed.fault)}: {armed.rule}"
-                    yield armed.rule.location, _idle(window, what, armed.why_idle())
+class _RuleWindow(Window):
+    is_in_proxy = True
 
-    def _arm(self, window: _Window, fault: ProtocolFault | Partition) -> None:
-        if isinstance(fault, ProtocolFault):
-            window.rules = self._book.arm(fault)
-        elif window.partition:
-            self._book.partitions.append(window.partition)
+    def __init__(self, proxying: Proxying, fault: ProtocolFault) -> None:
+        self._scope = f"{fault.interface}" + (f" from {fault.source}" if fault.source else "")
+        service, rules = fault.interface.service, "; ".join(map(str, fault.rules))
+        super().__init__(service, {"target": service, "rules": f"{self._scope}: {rules}"})
+        self._proxying = proxying
+        self._fault = fault
+        self._armed: list[ArmedProtocolRule] = []
 
-    def _disarm(self, window: _Window) -> None:
-        book = self._book
-        book.rules = [armed for armed in book.rules if armed not in window.rules]
-        book.partitions = [armed for armed in book.partitions if armed is not window.partition]
+    def arm(self) -> None:
+        proxying, fault = self._proxying, self._fault
+        proxying.change(lambda: self._armed.extend(proxying.book.arm(fault)))
+        others = (name for name in proxying.around.suite.services if name != self.service)
+        routes = ((name, fault.interface) for name in others if fault.source in (None, name))
+        proxying.note_bypasses(routes, fault.reconnect)
 
-    def _change(self, edit: Callable[[], None]) -> None:
-        async def change() -> None:
-            assert self._around.switchboard
-            edit()
-            self._around.switchboard.use(self._book)
+    def disarm(self) -> None:
+        def remove() -> None:
+            book = self._proxying.book
+            book.rules = [armed for armed in book.rules if armed not in self._armed]
 
-        asyncio.run_coroutine_threadsafe(change(), self._around.loop).result()
+        self._proxying.withdraw(remove)
 
-    def _note_bypasses(self, fault: ProtocolFault | Partition) -> None:
-        for caller, interface in self._routes(fault):
-            peer = self._around.peers[caller]
-            if peer.is_started and (doubt := peer.bypass(interface, fault.reconnect)):
-                self._book.doubts[doubt] = None
-
-    def _routes(self, fault: ProtocolFault | Partition) -> list[tuple[str, Interface]]:
-        services = self._around.suite.services
-        if isinstance(fault, Partition):
-            pairs = ((fault.a, fault.b), (fault.b, fault.a))
-            return [(caller, each) for caller, to in pairs for each in services[to].interfaces]
-        others = (name for name in services if name != fault.interface.service)
-        return [(caller, fault.interface) for caller in others if fault.source in (None, caller)]
-
-    def _reports(self, window: _Window) -> Iterator[FaultReport]:
-        if cut := window.partition:
-            text = window.description
+    def reports(self) -> Iterator[FaultReport]:
+        interface = self._fault.interface.name
+        for armed in self._armed:
             yield FaultReport(
-                window.service, cut.partition.b, "partition", "", "", text, cut.hits, cut.hits
-            )
-        for armed in window.rules:
-            rule, name = armed.rule, armed.fault.interface.name
-            text = f"{name} {rule}"
-            yield FaultReport(
-                window.service,
-                name,
-                rule.action.kind,
-                "",
-                rule.label,
-                text,
-                armed.matched,
-                armed.hits,
+                service=self.service,
+                syscall=interface,
+                action=armed.rule.action.kind,
+                errno="",
+                label=armed.rule.label,
+                rule=f"{interface} {armed.rule}",
+                matched=armed.matched,
+                hits=armed.hits,
             )
 
-    def _emit(self, type: str, window: _Window) -> None:
-        fields = {"target": window.service, "rules": window.description}
-        self._around.events.emit(type, window.service, fields, after=[TEST_DRIVER])
+    def idle_rules(self) -> Iterator[IdleRule]:
+        for armed in self._armed:
+            if not could_have_fired(armed.rule, armed.matched):
+                what = f"{self._scope}: {armed.rule}"
+                yield self._idle(armed.rule.location, what, armed.why_idle())
 
 
-def _scope(fault: ProtocolFault) -> str:
-    return f"{fault.interface}" + (f" from {fault.source}" if fault.source else "")
+class _PartitionWindow(Window):
+    is_in_proxy = True
 
+    def __init__(self, proxying: Proxying, partition: Partition) -> None:
+        super().__init__(partition.a, {"target": partition.a, "rules": str(partition)})
+        self._proxying = proxying
+        self._armed = ArmedPartition(partition)
 
-def _idle(window: _Window, what: str, hint: str) -> Diagnostic:
-    return Diagnostic("warning", Code.FAULT_NOT_FIRED, f"{what} never fired", hint, window.service)
+    def arm(self) -> None:
+        proxying, cut = self._proxying, self._armed.partition
+        proxying.change(lambda: proxying.book.partitions.append(self._armed))
+        services, pairs = proxying.around.suite.services, ((cut.a, cut.b), (cut.b, cut.a))
+        routes = ((caller, each) for caller, to in pairs for each in services[to].interfaces)
+        proxying.note_bypasses(routes, cut.reconnect)
+
+    def disarm(self) -> None:
+        def remove() -> None:
+            book = self._proxying.book
+            book.partitions = [armed for armed in book.partitions if armed is not self._armed]
+
+        self._proxying.withdraw(remove)
+
+    def reports(self) -> Iterator[FaultReport]:
+        cut, hits = self._armed.partition, self._armed.hits
+        yield FaultReport(cut.a, cut.b, "partition", "", "", str(cut), hits, hits)
+
+    def idle_rules(self) -> Iterator[IdleRule]:
+        if not self._armed.hits:
+            hint = "Neither service sent the other anything while it was in force."
+            yield self._idle(self._armed.partition.location, str(self._armed.partition), hint)

@@ -19,6 +19,7 @@ from faultbox.model.syscall_names import SYSCALL_NAMES
 from faultbox.run.ending import Interrupts
 from faultbox.run.loop import background_loop
 from faultbox.run.program import ProgramResult
+from faultbox.run.syscall_windows import SyscallWindow
 from faultbox.run.windows import Windows
 from faultbox.targets.attach.finder import Finder
 from faultbox.targets.attach.hold import Hold
@@ -45,8 +46,8 @@ def fault_process(
         engine = RuleEngine(name, ChoiceRecord(seed), hold.places, AddressBook(), resolve)
         injector = Injector(engine, hold.carrier, SYSCALL_NAMES, events, ending.fail)
         hold.carrier.decider = injector
-        windows = Windows(lambda _: injector, events)
-        windows.open(name, rules)
+        windows = Windows(events)
+        windows.open(SyscallWindow(injector, rules))
         notify(hold.describe())
         deadline = time.monotonic() + seconds
         with contextlib.suppress(TestEnded):

@@ -41,7 +41,7 @@ class VerifyingRunner(Runner):
                 lines = [f"run {number} of {runs} differs from run 1", difference]
                 lines += [*_ending(1, result), *_ending(number, again)]
                 return _not_repeatable(job, result, "\n".join(lines).replace("\n", "\n  "))
-            discard(again.events_path, *(log.path for log in again.logs))
+            discard(again)
         return result
 
 

@@ -17,6 +17,7 @@ from faultbox.spec.interpreter import Interpreter
 from faultbox.spec.journal import Entry
 from faultbox.spec.sources import Sources
 from faultbox.spec.topics.choices import has_met_a_choice
+from faultbox.spec.topics.expectations import Progress, as_expected
 from faultbox.spec.topics.watch import watch_of
 from faultbox.spec.waiting import EndedOutsideError, Waiter
 
@@ -50,6 +51,10 @@ class Evaluation:
         """After the body. Raises TestEnded if one of them prunes this leaf."""
         if self._suite.has_choices and self._context.live:
             self._run_or_abandon("_check_assumptions(_argument)", test.name)
+
+    def as_expected(self, verdict: Verdict, test: TestCase) -> Verdict:
+        """What the test's `expect=` makes of the way it ended. Also works after `close`."""
+        return as_expected(verdict, test, self._live, self._context.state(Progress).stage)
 
     def arrival(self) -> Future[None]:
         """Done once there is something for `serve` to do."""

@@ -30,10 +30,9 @@ _FOR_EVER = 10**18
 
 
 @dataclass
-class Window:
+class Armed:
     """Rules that were armed together."""
 
-    service: str
     rules: list[ArmedRule]
     # Once the window has closed, the filtered calls that the service made while it was open.
     calls: Counter[str] = field(default_factory=Counter)
@@ -72,9 +71,9 @@ class Injector:
         """Leaves a service that runs on with no rule and no call held back."""
         # Between two tests, connections are still redirected and the clock is still its own.
         self._taps = self._claimants
-        self.disarm(Window(self.engine.service, list(self.engine.rules)))
+        self.disarm(Armed(list(self.engine.rules)))
 
-    def arm(self, rules: Sequence[SyscallRule]) -> Window:
+    def arm(self, rules: Sequence[SyscallRule]) -> Armed:
         for rule in rules:
             self._check_can_fire(rule)
         with self._changing:
@@ -84,9 +83,9 @@ class Injector:
             except SpecError:
                 self.engine.disarm(armed)
                 raise
-        return Window(self.engine.service, armed, Counter(counts))
+        return Armed(armed, Counter(counts))
 
-    def disarm(self, window: Window) -> None:
+    def disarm(self, window: Armed) -> None:
         """Calls that the window's rules are still delaying go on at once."""
         with self._changing:
             self.engine.disarm(window.rules)

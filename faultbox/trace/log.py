@@ -10,6 +10,7 @@ import msgspec
 
 from faultbox.model.errors import OutputError
 from faultbox.model.events import Event
+from faultbox.model.results import TestResult
 
 _FLUSH_BYTES = 1 << 18
 _encode = msgspec.json.Encoder().encode_into
@@ -138,7 +139,8 @@ def _amended(events: Iterator[Event], amendments: dict[int, dict[str, str]]) -> 
         yield event
 
 
-def discard(events_path: Path, *others: Path) -> None:
+def discard(result: TestResult) -> None:
     """For a run that is not kept, so that the disk in use does not grow with the number of runs."""
-    for path in (events_path, _amendments_path(events_path), *others):
+    events = result.events_path
+    for path in (events, _amendments_path(events), *(log.path for log in result.logs)):
         path.unlink(missing_ok=True)

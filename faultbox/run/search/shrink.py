@@ -144,4 +144,4 @@ def _only(made: Choices, kept: frozenset[Change]) -> Choices:
 
 def _discard(result: TestResult | None) -> None:
     if result:
-        discard(result.events_path, *(log.path for log in result.logs))
+        discard(result)

@@ -1,9 +1,8 @@
 """What `expect=` makes of a scenario's result, and how far a test has got towards checking it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
 
 from faultbox.model.errors import SpecError
 from faultbox.model.live import Live
@@ -25,12 +24,13 @@ class Stage(StrEnum):
     CHECKED = "checked"
 
 
-_stages: WeakKeyDictionary[Live, Stage] = WeakKeyDictionary()
+@dataclass
+class Progress:
+    stage: Stage = Stage.CHECKED
 
 
-def as_expected(verdict: Verdict, test: TestCase, live: Live) -> Verdict:
+def as_expected(verdict: Verdict, test: TestCase, live: Live, stage: Stage) -> Verdict:
     """What the end of a body means, given the stage at which it came."""
-    stage = _stages.get(live, Stage.CHECKED)
     # A longer reason than the timeout's own names an eventually() that never held.
     timed_out = verdict.failure_type == "timeout" and verdict.reason == live.ended.result().reason
     if test.expects_hang and stage is Stage.SCENARIO and timed_out:
@@ -48,7 +48,7 @@ def as_expected(verdict: Verdict, test: TestCase, live: Live) -> Verdict:
 
 def _enter_stage(call: Call) -> None:
     name, expects_hang = call.args
-    stage = _stages[call.live] = Stage(name)
+    stage = call.context.state(Progress).stage = Stage(name)
     awaits_hang = expects_hang and stage is Stage.SCENARIO
     call.context.state(StepDefaults).timeout = _PATIENCE if awaits_hang else None
 
