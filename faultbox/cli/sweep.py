@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from faultbox.model.errors import UsageError
 
 _FOR_ERRORS = "a service must use a file or call another service"
-_FOR_POWER_CUTS = "a service that Faultbox starts must change a file in ${FAULTBOX_DATA_DIR}"
+_FOR_POWER_CUTS = "a service that Faultbox starts must keep a file in ${FAULTBOX_DATA_DIR}"
 
 
 def sweep(
@@ -24,7 +24,7 @@ def sweep(
     Args:
         spec: The spec file, or a folder that holds faultbox.star.
         test: The tests to sweep: a name with or without test_, a glob, or ~regex.
-        crash: Try a power cut at each durability point, in place of errors.
+        crash: Try a power cut at each durability point and after each step, in place of errors.
         runs: Try at most this many faults, spread over the points.
         time: Start no further run after this long.
         seed: The source of every random decision. By default a new one.

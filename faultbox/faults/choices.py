@@ -9,7 +9,9 @@ _RANGE = 2**64
 # Points without choices, whose presence in a record changes how it is read.
 # Rules that always fire ask the record too, so that each firing can be taken back.
 EVERY_FIRING = "every firing"
-# Past the record's end no rule fires. Implies the other two.
+# So do partitions and the patterns of `max_fires`. Records without it know nothing of those.
+EVERY_FAULT = "every fault"
+# Past the record's end no rule fires. Implies EVERY_FIRING and UNSHUFFLED.
 CLOSED = "closed"
 # Past the record's end, pending events keep their simplest order.
 UNSHUFFLED = "unshuffled"
@@ -40,7 +42,8 @@ class ChoiceRecord:
         self._unshuffled = self._closed or UNSHUFFLED in recorded
         self.decides_every_firing = self._closed or EVERY_FIRING in recorded
         self.injected = [point[len(INJECT) :] for point in recorded if point.startswith(INJECT)]
-        marks = (EVERY_FIRING, CLOSED, UNSHUFFLED, *(INJECT + rule for rule in self.injected))
+        marks = [EVERY_FIRING, EVERY_FAULT, CLOSED, UNSHUFFLED]
+        marks += (INJECT + rule for rule in self.injected)
         self.made: Choices = {mark: [] for mark in marks if mark in recorded}
 
     def chance(self, point: str, probability: float) -> bool:
@@ -49,6 +52,10 @@ class ChoiceRecord:
             choice = int(not self._closed and self._draw(point) < probability * _RANGE)
         self.note(point, choice)
         return bool(choice)
+
+    def keeps(self, point: str) -> bool:
+        """Whether a fault that the test itself has fixed takes place. Only a shrink says no."""
+        return EVERY_FAULT not in self._recorded or self.chance(point, 1)
 
     def pick(self, point: str, options: int) -> int:
         choice = self.expected(point)

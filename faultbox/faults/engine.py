@@ -187,7 +187,8 @@ class RuleEngine:
         rule = armed.rule
         if rule.pattern:
             position = armed.matched - rule.after - 1
-            return position >= 0 and rule.pattern[position : position + 1] == "1"
+            is_due = position >= 0 and rule.pattern[position : position + 1] == "1"
+            return is_due and self._choices.keeps(point)
         if isinstance(rule.action, Allow | Record) and armed.fixed_answer is not None:
             return not armed.only_records
         return not armed.only_records and fires(rule, armed.matched, self._choices, point)

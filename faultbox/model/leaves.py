@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MOST_LEAVES = 10_000
 _LONGEST_LABEL = 40
@@ -19,6 +19,8 @@ class Leaf:
     picks: Picks = ()
     # Why it need not run, if that is known from its choices alone.
     pruned: str = ""
+    # The choices that only the user's word puts in it. It cannot pass without meeting them.
+    unplanned: tuple[str, ...] = ()
 
     @classmethod
     def named(cls, name: str) -> "Leaf":
@@ -32,7 +34,7 @@ class Leaf:
         return f"{self.test}[{inside}]" if inside else self.test
 
     def children(self, choice: str, labels: Sequence[str]) -> list["Leaf"]:
-        return [Leaf(self.test, (*self.picks, (choice, label))) for label in labels]
+        return [replace(self, picks=(*self.picks, (choice, label)), pruned="") for label in labels]
 
 
 class LeafSplit(Exception):  # noqa: N818 (the runner starts once for each option)

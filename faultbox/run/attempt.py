@@ -149,7 +149,7 @@ class Attempt:
             events_path=around.events.path,
             assertions=live.assertions,
             logs=[log for target in self._stack.started for log in target.save_logs()],
-            faults=live.windows.reports(),
+            faults=[*live.windows.reports(), *(cut.report() for cut in live.step_cuts)],
             syscall_summary=self._summaries,
             diagnostics=[*self._diagnostics(verdict), *judgement.diagnostics(verdict)],
             choices=around.choices.made,
@@ -160,6 +160,9 @@ class Attempt:
     def _final_verdict(self) -> Verdict:
         if self._ending.error:
             return errored(self._ending.error)
+        if self._verdict.outcome is Outcome.PASSED and (unmet := self._live.picker.unmet):
+            reason = f'--test names the choice "{unmet[0]}", which the test never came to'
+            return Verdict(Outcome.ERRORED, reason, "error")
         if self._verdict.outcome is Outcome.PASSED and self._doubts:
             return Verdict(Outcome.INCONCLUSIVE, self._doubts[0], "error")
         if self._verdict.outcome is Outcome.PASSED and self._options.require_faults:

@@ -37,9 +37,8 @@ class Campaign:
                 children = current.leaf.children(split.choice, split.labels)
                 if (found := found + len(children) - 1) > MOST_LEAVES:
                     raise too_many_leaves(job.test) from None
-                pending += [job_for(runner.spec.suite, each, job.run_seed) for each in children][
-                    ::-1
-                ]
+                suite = runner.spec.suite
+                pending += [job_for(suite, each, job.run_seed) for each in reversed(children)]
 
     def _repeat(
         self, runner: Runner, job: Job, on_passing_run: Callable[[TestResult], None]
@@ -78,7 +77,7 @@ class Campaign:
 def job_for(suite: Suite, leaf: Leaf, run_seed: int) -> Job:
     test = suite.tests[bisect_left(suite.tests, leaf.test, key=lambda each: each.name)]
     seed = derive_seed(run_seed, leaf.name) if leaf.picks else run_seed
-    return Job(test, seed, picks=leaf.picks, pruned=leaf.pruned, derived_from=run_seed)
+    return Job(test, seed, {}, leaf.picks, leaf.pruned, run_seed, leaf.unplanned)
 
 
 def _next_schedule(made: Choices) -> Choices | None:

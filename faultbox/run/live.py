@@ -25,6 +25,7 @@ from faultbox.run.outages import Outages
 from faultbox.run.picking import Picker
 from faultbox.run.proxy_windows import Proxying
 from faultbox.run.stack import Stack
+from faultbox.run.step_cuts import StepCut
 from faultbox.run.step_proxy import StepProxy
 from faultbox.run.syscall_windows import SyscallWindow
 from faultbox.run.windows import Windows
@@ -39,13 +40,15 @@ class LiveTest:
     def __init__(
         self, stack: Stack, surroundings: Surroundings, ending: Ending, leaf: Leaf
     ) -> None:
-        self.choose = Picker(leaf).choose
+        self.picker = Picker(leaf)
+        self.choose = self.picker.choose
         self._choices = surroundings.choices
         self._gate = surroundings.gate
         self.windows = Windows(surroundings.events)
         self.proxying = Proxying(surroundings)
         self.outages = Outages(stack, ending)
         self.restart, self.set_paused = self.outages.restart, self.outages.set_paused
+        self.step_cuts: list[StepCut] = []
         self.assertions = 0
         self.steps_taken = 0
         self.stepped: dict[tuple[str, str], bool] = {}
@@ -86,6 +89,8 @@ class LiveTest:
         self.outages.target(service).advance_clock(nanoseconds)
 
     def arm_proxy(self, fault: ProtocolFault | Partition) -> int:
+        if isinstance(fault, Partition) and not self._choices.keeps(f"{fault} @window"):
+            return 0  # No window has this number.
         with self._if_restartable():
             return self.windows.open(self.proxying.window_for(fault))
 
@@ -186,6 +191,9 @@ class LiveTest:
         await asyncio.to_thread(self._stack.settle)
         fields = about | request.fields | _describe(result)
         emit("step_recv", TEST_DRIVER, fields, event_type=f"step_recv.{service}", after=[service])
+        for cut in self.step_cuts:
+            cut.step_ended(self.outages, self._choices)
+        await self._recovery()
         return result
 
 

@@ -39,6 +39,10 @@ class Outages:
             raise SpecError(f'service "{service}" is not one that Faultbox has started')
         return target
 
+    def is_running(self, service: str) -> bool:
+        link = self.target(service).link
+        return bool(link and not link.exited.done()) and service not in self._paused
+
     def crash(self, service: str, lose_unsynced: bool) -> None:
         if self.recovery:
             self._ending.wait(self.recovery)

@@ -9,8 +9,10 @@ from faultbox.model.leaves import Leaf, LeafSplit
 class Picker:
     def __init__(self, leaf: Leaf) -> None:
         self._picks = dict(leaf.picks)
+        self.unmet = list(leaf.unplanned)
 
     def choose(self, choice: str, labels: Sequence[str]) -> int:
+        self.unmet = [each for each in self.unmet if each != choice]
         if len(labels) == 1:
             return 0
         if choice not in self._picks:

@@ -11,9 +11,10 @@ from faultbox.bundle.masking import Masker
 from faultbox.bundle.reach import ALLOW_LIVE, attached_pids, outside_reach
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.trace_reader import RecordedTest
+from faultbox.faults.choices import INJECT
 from faultbox.model.errors import FaultboxError, LaunchError, Location, UsageError
 from faultbox.model.leaves import Leaf
-from faultbox.model.results import Outcome, ReplayLabel, TestResult
+from faultbox.model.results import Choices, Outcome, ReplayLabel, TestResult
 from faultbox.run.ending import INTERRUPTED
 from faultbox.run.installed import docker_environment_of, environment_of, obtain_images
 from faultbox.run.runner import Job
@@ -88,7 +89,9 @@ class Replay:
             if seed in (None, recorded.seed, self.bundle.manifest.seed):
                 jobs.append(Job(tests[leaf.test], recorded.seed, recorded.choices, leaf.picks))
             else:
-                jobs.append(Job(tests[leaf.test], seed or 0, picks=leaf.picks))
+                # A sweep's fault is part of the test, not of what the seed decides.
+                faults: Choices = {each: [] for each in recorded.choices if each.startswith(INJECT)}
+                jobs.append(Job(tests[leaf.test], seed or 0, faults, leaf.picks))
         if not jobs:
             raise UsageError(f"{self.bundle.path} records no tests")
         return jobs

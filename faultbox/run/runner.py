@@ -41,10 +41,11 @@ class Job:
     pruned: str = ""
     # The run's seed, where `seed` is a leaf's own.
     derived_from: int | None = None
+    unplanned: tuple[str, ...] = ()
 
     @property
     def leaf(self) -> Leaf:
-        return Leaf(self.test.name, self.picks, self.pruned)
+        return Leaf(self.test.name, self.picks, self.pruned, self.unplanned)
 
     @property
     def run_seed(self) -> int:

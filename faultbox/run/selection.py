@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from faultbox.model.errors import UsageError, did_you_mean
@@ -28,10 +29,12 @@ def select_leaves(leaves: Sequence[Leaf], patterns: Sequence[str]) -> list[Leaf]
     unplanned = []
     for pattern in patterns:
         leaf = Leaf.named(pattern if pattern.startswith("test_") else f"test_{pattern}")
-        ancestors = (Leaf(leaf.test, leaf.picks[:length]).name for length in range(len(leaf.picks)))
+        ancestors = (Leaf(leaf.test, leaf.picks[:length]) for length in range(len(leaf.picks)))
+        known = next((each for each in ancestors if each.name in by_name), None)
         is_exact = all(label and label == label_of(label) for _, label in leaf.picks)
-        if is_exact and not by_name.keys().isdisjoint(ancestors):
-            unplanned.append(leaf)
+        if is_exact and known:
+            choices = tuple(choice for choice, _ in leaf.picks[len(known.picks) :])
+            unplanned.append(replace(leaf, unplanned=choices))
         else:
             rest.append(pattern)
     planned = select(by_name, rest) if rest or not patterns else []

@@ -98,6 +98,11 @@ class SupervisedTarget(Target):
             fields["files_changed"] = str(durability.cut_power())
         self.emit("service_killed", fields, after=(TEST_DRIVER,))
 
+    def holds_data(self) -> bool:
+        """Whether a power cut has any file to work on."""
+        durability = self._controls and self._controls.durability
+        return bool(durability and durability.holds_files())
+
     def relaunch(self) -> None:
         """On the same data, behind the same shim, and under the rules that are armed."""
         link = self.link

@@ -4,6 +4,7 @@ At its start it runs the file `boot`, if there is one.
 """
 
 import ctypes
+import mmap
 import os
 import socket
 import sys
@@ -27,6 +28,22 @@ def add(name, text, flags=0, sync=None):
 
 def syncfs(file):
     assert ctypes.CDLL(None).syncfs(file) == 0
+
+
+def mapped(name, texts, synced=(), skipped=0):
+    """Starts each page of a mapping with one of the texts, and syncs some pages."""
+    page = mmap.PAGESIZE
+    with open(name, "w+b") as file:
+        file.truncate((skipped + len(texts)) * page)
+        with mmap.mmap(file.fileno(), len(texts) * page, offset=skipped * page) as memory:
+            for number, text in enumerate(texts):
+                memory[number * page] = ord(text)
+            for number in synced:
+                memory.flush(number * page, 1)
+
+
+def pages(name):
+    return Path(name).read_text()[:: mmap.PAGESIZE].replace("\0", "-")
 
 
 def in_background(work):

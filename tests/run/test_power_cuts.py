@@ -40,6 +40,11 @@ PASSING = {
     cut()
     holds("a=1 b=2 c=")
     """,
+    "mapped_writes": """
+    do("mapped('never', 'ab')", "mapped('some', 'abcd', [1, 2], skipped=1)")
+    cut()
+    assert_eq([app.send(data = "pages('%s')" % name) for name in ("never", "some")], ["", "--bc-"])
+    """,
     "renames": """
     do("put('bad', 'old', 0, fsync)", "put('new', 'new')", "rename('new', 'bad')")
     do("put('good', 'old', 0, fsync)", "put('new', 'new', 0, fsync)", "rename('new', 'good')")
@@ -314,7 +319,7 @@ def sweep(project, spec=EXAMPLE, **variables):
 def test_a_sweep_finds_the_missing_fsync_and_its_finding_comes_back(project):
     run = sweep(project).expect(2)
     output = run.stdout + run.stderr
-    assert "1 finding(s) in 6 run(s): 2 survived, 4 failed" in output
+    assert "1 finding(s) in 10 run(s): 4 survived, 6 failed" in output
     assert "the setting was lost" in output
 
     leaf = re.search(r"Replay: .*--test '(.*?)'", output)[1]
@@ -328,6 +333,23 @@ def test_a_sweep_finds_the_missing_fsync_and_its_finding_comes_back(project):
     assert "the setting was lost" in pasted.test()["reason"]
 
 
+def test_a_sweep_finds_what_was_acknowledged_and_never_synced(project):
+    body = """
+    if app.send(data = "mapped('a', 'xy', [0])") == "done":
+        assert_eq(app.send(data = "pages('a')"), "xy")
+    """
+    project.write("faultbox.star", actor() + as_tests({"mapped": body}))
+    run = sweep(project, ".").expect(2)
+    assert "1 finding(s) in 4 run(s): 3 survived, 1 failed" in run.stderr
+    assert "app msync #1 power_cut: survived" in run.stderr
+    assert "Paste: crash(app, lose_unsynced = True); restart(app)  # after step 1" in run.stderr
+    leaf = re.search(r"Replay: .*--test '(.*?)'", run.stderr)[1]
+    # The fault belongs to the leaf, whatever the seed. Only the bundle holds it.
+    again = project.faultbox("replay", "s.fb", "--test", leaf, "--seed", 1).expect(2)
+    assert "fail_reproduced" in again.stderr
+    assert 'the choice "fault"' in project.faultbox("test", "--test", leaf).expect(2).stderr
+
+
 def test_a_sweep_finds_nothing_in_the_fixed_version(project):
     run = sweep(project, FIXED="1").expect(0)
-    assert re.search(r"0 finding\(s\) in (\d) run\(s\): \1 survived", run.stdout + run.stderr)
+    assert re.search(r"0 finding\(s\) in (\d+) run\(s\): \1 survived", run.stdout + run.stderr)

@@ -8,6 +8,7 @@ import sys
 
 from tests.harness import FAULTBOX
 from tests.support import free_port
+from tests.targets.server import server
 
 STORE = """
     import os, socket, sys
@@ -83,6 +84,28 @@ def test_it():
     assert "to 0 fault(s) and 1 reordering(s)" in run.stderr
     assert re.search(r"reordering: schedule #7 .*say a", run.stderr)
     assert replayed(project).test()["choices"]["schedule"] == [0] * 6 + [1]
+
+
+def test_partitions_and_the_firings_of_a_pattern_are_taken_back(project, programs):
+    body = """
+    def call():
+        return api.send(data = "call %d" % db.main.port)
+
+    def test_it():
+        fault_start(db, write = deny("EIO", path = "journal", probability = "50%", max_fires = 2))
+        saved = [db.send(data = "save") == "ok" for _ in range(2)]
+        called = [partition(api, db, run = call) == "ok" for _ in range(2)]
+        assert_true(saved[1] or called[1], "lost twice")
+    """
+    spec = server(programs) + server(programs, body, name="api")
+    project.run_spec(spec, "--bundle", "big.fb", "--test", "*=11]").expect(2)
+    run = project.faultbox("shrink", "big.fb", "--bundle", "small.fb").expect(0)
+    assert "Shrunk from 4 fault(s) to 2 fault(s)" in run.stderr
+    assert re.findall(r"fault: (db write|partition).* #(\d)", run.stderr) == [
+        ("db write", "2"),
+        ("partition", "2"),
+    ]
+    assert [each["hits"] for each in replayed(project).test()["faults"]] == [1, 1]
 
 
 def test_ctrl_c_keeps_the_best_so_far(project):

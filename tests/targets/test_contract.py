@@ -93,7 +93,7 @@ def test_2_no_rule_outlives_its_test():
 """
 # One after another, these pass in a single test.
 SYSCALLS = {
-    "deny": 'assert_eq(fault(db, write=deny("EIO", path="journal"), run=save), "Input/output error")',
+    "deny": 'assert_eq(fault(db, write=deny("EPIPE", path="journal"), run=save), "Broken pipe")',
     "trace": 'trace_start(db, syscalls=["open"]); save(); assert_eventually(syscall="open*")',
 }
 OUTAGES = {
@@ -151,7 +151,7 @@ def passes_or_refuses(run, name, bodies=(), refusal=""):
     for each in bodies if refusal else [name]:
         test = run.test(f"test_{each}")
         assert test["outcome"] == ("errored" if refusal else "passed"), test["reason"]
-        assert re.search(refusal, test["reason"])
+        assert not refusal or re.search(refusal, test["reason"])
 
 
 @pytest.mark.parametrize("name", ["1_traffic", "2_no_rule_outlives_its_test"])

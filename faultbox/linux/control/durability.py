@@ -1,6 +1,7 @@
 """Keeps what each file of a data folder last held durably, so that a power cut can be staged."""
 
 import contextlib
+import mmap
 import os
 import re
 import shutil
@@ -19,11 +20,15 @@ from faultbox.model.errors import InjectionError
 from faultbox.model.families import FAMILIES
 
 _SYNC_ALL = ("sync", "syncfs")
+# These name no file, so each is asked about.
+_WITHOUT_PATH = (*_SYNC_ALL, "msync")
 _REMOVALS = (*FAMILIES["unlink"], *FAMILIES["rename"])
 _ON_FILES = (*FAMILIES["fsync"], *FAMILIES["write"], *_REMOVALS)
 _FILE_STATE = re.compile(rb"pos:\s*(\d+)\nflags:\s*([0-7]+)")
 _MOUNT = re.compile(rb"mnt_id:\s*(\d+)")
+_SHARED_MAP = re.compile(rb"^(\w+)-(\w+) ...s (\w+) \S+ \d+ +(/.*)$", re.MULTILINE)
 _RWF_SYNCS, _RWF_APPEND = 0x6, 0x10
+_MS_ASYNC, _MS_SYNC = 0x1, 0x4
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _CURRENT_POSITION = 2**64 - 1
 _ADVICE = "Run as root, with free space in TMPDIR."
@@ -32,7 +37,7 @@ _ADVICE = "Run as root, with free space in TMPDIR."
 class Durability:
     """A `Claimant`. Copies are kept by inode, which is how they follow renames."""
 
-    conditions = frozenset(map(Condition, (*_ON_FILES, *_SYNC_ALL)))
+    conditions = frozenset(map(Condition, (*_ON_FILES, *_WITHOUT_PATH)))
 
     def __init__(
         self,
@@ -44,7 +49,10 @@ class Durability:
         on_error: Callable[[InjectionError], None],
     ) -> None:
         """`folder` and `glob` are as the service sees them, below `root`."""
-        self.entries = (*map(ask_about, _SYNC_ALL), *(ask_about(name, glob) for name in _ON_FILES))
+        self.entries = (
+            *map(ask_about, _WITHOUT_PATH),
+            *(ask_about(name, glob) for name in _ON_FILES),
+        )
         self._carrier = carrier
         self._prefix = os.fsencode(folder) + b"/"
         self._root = root
@@ -65,7 +73,12 @@ class Durability:
         """Not in `before`: a sync that a rule is still delaying has not happened."""
         call = question.call
         is_ours = call.syscall in _ON_FILES and any(p.startswith(self._prefix) for p in call.paths)
-        return partial(self._note, question) if is_ours or call.syscall in _SYNC_ALL else None
+        return partial(self._note, question) if is_ours or call.syscall in _WITHOUT_PATH else None
+
+    def holds_files(self) -> bool:
+        with contextlib.suppress(OSError):
+            return any(True for _ in self._files())
+        return False
 
     def cut_power(self) -> int:
         """Once the service is dead. Returns how many files lost something."""
@@ -101,6 +114,8 @@ class Durability:
                 if name in _SYNC_ALL:
                     for file in self._files():
                         self._keep(file)
+                elif name == "msync":
+                    self._on_msync(question)
                 elif name in _REMOVALS:
                     self._on_removal(question.call.paths)
                 else:
@@ -143,6 +158,30 @@ class Durability:
             return size
         offset = args[3] if name.startswith("pwrite") and args[3] != _CURRENT_POSITION else position
         return offset if offset < 2**63 else None
+
+    def _on_msync(self, question: Question) -> None:
+        address, length, flags = question.args[:3]
+        if flags & (_MS_SYNC | _MS_ASYNC) != _MS_SYNC or address % mmap.PAGESIZE:
+            return
+        last = address + length + -length % mmap.PAGESIZE
+        for found in _SHARED_MAP.finditer(self._carrier.proc.read(f"{question.call.thread}/maps")):
+            start, end, offset = (int(number, 16) for number in found.groups()[:3])
+            low, high, path = max(start, address), min(end, last), found[4].replace(b"\\012", b"\n")
+            if low < high and path.startswith(self._prefix):
+                # A file that has been removed has " (deleted)" after its name.
+                with (
+                    contextlib.suppress(FileNotFoundError),
+                    _closing(os.open(self._root + os.fsdecode(path), _READ)) as file,
+                ):
+                    self._keep_part(file, offset + low - start, high - low)
+
+    def _keep_part(self, file: int, offset: int, length: int) -> None:
+        """The file's size too, since the part could not be read back without it."""
+        with _closing(os.open(self._copy_of(file), os.O_WRONLY | os.O_CREAT, 0o600)) as copy:
+            os.ftruncate(copy, os.fstat(file).st_size)
+            os.lseek(copy, offset, os.SEEK_SET)
+            while length and (sent := os.sendfile(copy, file, offset, length)):
+                offset, length = offset + sent, length - sent
 
     def _on_removal(self, paths: tuple[bytes, ...]) -> None:
         """The call may yet fail, or never be made, so nothing is forgotten here."""

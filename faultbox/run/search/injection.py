@@ -12,13 +12,14 @@ from faultbox.faults import coverage
 from faultbox.faults.choices import INJECT, ChoiceRecord
 from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
 from faultbox.model.errors import BundleError, SpecError
-from faultbox.model.live import Live
 from faultbox.model.protocol_rules import Drop, DropReply, Error, ProtocolFault, ProtocolRule
 from faultbox.model.results import Choices
 from faultbox.model.rules import Action, Deny, PowerCut, Record, Short, SyscallRule
 from faultbox.model.services import Interface, Service
 from faultbox.model.suite import Suite
 from faultbox.protocols import codec
+from faultbox.run.live import LiveTest
+from faultbox.run.step_cuts import AFTER_STEP, StepCut
 
 # Tells these rules from the test's own, in reports and events.
 LABEL = "added by sweep"
@@ -45,7 +46,8 @@ class CallInjection(_Injection, frozen=True, tag="syscall"):
 
     @property
     def site(self) -> str:
-        return f"{self.service} {self.syscall} {'.'.join(self.to) if self.to else self.path}"
+        operand = ".".join(self.to) if self.to else self.path
+        return " ".join(filter(None, (self.service, self.syscall, operand)))
 
     def rule(self, suite: Suite) -> SyscallRule:
         _service(suite, self.service)
@@ -101,7 +103,22 @@ class RequestInjection(_Injection, frozen=True, tag="request"):
         return f"fault_start({_reference(*self.to)}, {rule}, source = {_variable(self.caller)})"
 
 
-Injection = CallInjection | RequestInjection
+class StepInjection(_Injection, frozen=True, tag="step"):
+    service: str
+    action: Literal["power_cut"] = "power_cut"
+    # Zero never fires, and only counts the steps.
+    nth: int = 0
+
+    @property
+    def site(self) -> str:
+        return f"{self.service} {AFTER_STEP}"
+
+    def starlark(self) -> str:
+        name = _variable(self.service)
+        return f"crash({name}, lose_unsynced = True); restart({name})  # {AFTER_STEP} {self.nth}"
+
+
+Injection = CallInjection | RequestInjection | StepInjection
 
 
 def filter_needs(suite: Suite, choices: Choices) -> Iterator[coverage.FilterTooNarrow]:
@@ -111,15 +128,19 @@ def filter_needs(suite: Suite, choices: Choices) -> Iterator[coverage.FilterTooN
             name, calls = each.service, frozenset(resolve(each.syscall))
             if each.action == POWER_CUT:
                 calls |= {coverage.DURABILITY}
+        elif isinstance(each, StepInjection):
+            name, calls = each.service, frozenset([coverage.DURABILITY])
         else:
             name, calls = each.caller, frozenset([coverage.PROXYING])
         yield coverage.FilterTooNarrow(_service(suite, name).name, calls)
 
 
-def arm_injected(live: Live, suite: Suite, record: ChoiceRecord) -> None:
+def arm_injected(live: LiveTest, suite: Suite, record: ChoiceRecord) -> None:
     for each in _injections(record):
         if isinstance(each, CallInjection):
             live.arm(each.service, [each.rule(suite)])
+        elif isinstance(each, StepInjection):
+            live.step_cuts.append(StepCut(each.service, each.nth, LABEL))
         else:
             live.arm_proxy(each.fault(suite))
 

@@ -24,7 +24,9 @@ from faultbox.run.search.injection import (
     CallInjection,
     Injection,
     RequestInjection,
+    StepInjection,
 )
+from faultbox.run.step_cuts import AFTER_STEP
 from faultbox.trace.log import read_events
 
 _FILE_ERRORS = {
@@ -70,16 +72,15 @@ class Site:
 
 def watching(suite: Suite, crash: bool = False) -> Choices:
     """A record whose rules change nothing, and leave all that `sites_of` needs."""
+    watchers: list[Injection] = []
     if crash:
-        calls = [
-            CallInjection(name, each) for name in _cuttable(suite) for each in _DURABILITY_POINTS
-        ]
-        return {point: [] for each in calls for point in each.choices}
-    watchers: list[Injection] = [
-        CallInjection(name, keyword) for name in _callers(suite) for keyword in _FILE_ERRORS
-    ]
-    watchers += _connections(suite)
-    watchers += [RequestInjection(caller, _pair(to)) for caller, to in _routes(suite)]
+        for name in _cuttable(suite):
+            watchers += [CallInjection(name, each) for each in (*_DURABILITY_POINTS, "msync")]
+            watchers.append(StepInjection(name))
+    else:
+        watchers += [CallInjection(name, each) for name in _callers(suite) for each in _FILE_ERRORS]
+        watchers += _connections(suite)
+        watchers += [RequestInjection(caller, _pair(to)) for caller, to in _routes(suite)]
     return {point: [] for each in watchers for point in each.choices}
 
 
@@ -87,6 +88,8 @@ def sites_of(suite: Suite, watched: TestResult, crash: bool = False) -> list[Sit
     places: dict[str, Places] = {}
     calls: Counter[tuple[str, str, str]] = Counter()
     requests: Counter[RequestInjection] = Counter()
+    # These name an address, not a file.
+    msyncs: Counter[Injection] = Counter()
     protocols = {(caller, _pair(to)): to.protocol for caller, to in _routes(suite)}
     for event in read_events(watched.events_path):
         fields = event.fields
@@ -95,12 +98,18 @@ def sites_of(suite: Suite, watched: TestResult, crash: bool = False) -> list[Sit
         elif event.type == "syscall" and fields["decision"] == "allow":
             if (keyword := _KEYWORD_OF.get(fields["syscall"])) and "path" in fields:
                 calls[event.service, keyword, fields["path"]] += 1
+            elif fields["syscall"] == "msync" and event.service in _cuttable(suite):
+                msyncs[CallInjection(event.service, "msync")] += 1
         elif event.type == "proxy" and fields["action"] == "forward":
             route = (fields["source"], (event.service, fields["interface"]))
             if route in protocols and "login" not in fields:
                 requests[RequestInjection(*route, matchers=_matchers(fields))] += 1
     if crash:
-        return _power_sites(suite, _file_sites(calls, places))
+        return [
+            *_power_sites(suite, _file_sites(calls, places)),
+            *(Site(call, count, (POWER_CUT,)) for call, count in msyncs.items()),
+            *_step_sites(watched),
+        ]
     sites = [*_file_sites(calls, places), *_connection_sites(suite, watched)]
     for request, count in requests.items():
         speaks = request.matchers and Error in codec(protocols[request.caller, request.to]).actions
@@ -188,6 +197,12 @@ def _power_sites(suite: Suite, on_files: list[Site]) -> list[Site]:
         and (call.path or "").startswith(DATA_DIR_PLACEHOLDER)
         and call.service in _cuttable(suite)
     ]
+
+
+def _step_sites(watched: TestResult) -> Iterator[Site]:
+    for each in watched.faults:
+        if each.label == LABEL and each.syscall == AFTER_STEP and each.matched:
+            yield Site(StepInjection(each.service), each.matched, (POWER_CUT,))
 
 
 def _glob(path: str, places: Places) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from faultbox.faults.choices import CLOSED, EVERY_FIRING, INJECT
+from faultbox.faults.choices import CLOSED, EVERY_FAULT, EVERY_FIRING, INJECT
 from faultbox.faults.schedule import ORDER, WIDTH
 from faultbox.model.leaves import LeafSplit
 from faultbox.model.results import Choices, TestResult
@@ -55,7 +55,7 @@ class Shrink:
         """The failure's changes, then each smaller set. Nothing, if it is not reliable."""
         try:
             for _ in range(CHECKS):
-                if result := self._try(self._job.choices | {EVERY_FIRING: []}):
+                if result := self._try(self._first_choices()):
                     self._keep(result)
                     self.came_back += 1
             if self.came_back == CHECKS:
@@ -72,6 +72,11 @@ class Shrink:
             for occurrence, choice in enumerate(made)
             if choice and point != WIDTH
         ]
+
+    def _first_choices(self) -> Choices:
+        choices = self._job.choices
+        # A closed record would take back whatever it does not list.
+        return choices if CLOSED in choices else choices | {EVERY_FIRING: [], EVERY_FAULT: []}
 
     def _reduce(self) -> Iterator[list[Change]]:
         parts = 1
@@ -132,7 +137,7 @@ def _candidates(changes: Sequence[Change], parts: int) -> Iterator[frozenset[Cha
 def _only(made: Choices, kept: frozenset[Change]) -> Choices:
     choices: Choices = {CLOSED: []}
     for point, values in made.items():
-        if point != WIDTH and (values or point.startswith(INJECT)):
+        if point != WIDTH and (values or point == EVERY_FAULT or point.startswith(INJECT)):
             choices[point] = [value * ((point, at) in kept) for at, value in enumerate(values)]
     if WIDTH in made:
         # Past a changed pick the widths are wrong, and a run would wait for them in vain.

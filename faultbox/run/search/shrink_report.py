@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from faultbox.faults.choices import EVERY_FAULT
 from faultbox.faults.schedule import ORDER
 from faultbox.model.results import TestResult
 from faultbox.report.progress import Progress
@@ -55,6 +56,7 @@ def _what_is_left(best: TestResult, changes: Sequence[Change]) -> Iterator[str]:
         point, at = change
         what = "".join(released[at : at + 1]) if point == ORDER else ""
         yield f"{'fault' if change.is_fault else 'reordering'}: {point} #{at + 1}{what}"
-    for fault in best.faults:
+    # An earlier shrink may have closed the record without them.
+    for fault in best.faults if EVERY_FAULT not in best.choices else ():
         if fault.hits and (fault.action == "partition" or " pattern=" in fault.rule):
             yield f"fixed by the test: {fault.service} {fault.rule}"
