@@ -19,7 +19,10 @@ SPARED = (
 )
 SOCKETS = b"socket:*"
 
-_TOKEN = re.compile(rb"\*{2,}/|\*+|\\.|.", re.DOTALL)
+_TOKEN = re.compile(rb"(\*{2,}/|\*+|\?)|((?:[^*?\\]|\\.?)++)", re.DOTALL)
+_ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
+_CHARACTER = re.compile(rb"[^/][\x80-\xbf]*")
+_SLASH = re.compile(rb"/")
 
 
 def anchor(glob: str, cwd: str, data_dir: str) -> bytes:
@@ -44,8 +47,18 @@ def through_links(glob: bytes, real_path: Callable[[str], str]) -> bytes:
     return os.fsencode(_escape(real_path(os.fsdecode(plain[0])))) + glob[plain.end() :]
 
 
+@lru_cache(maxsize=1024)
 def matches(glob: bytes, path: bytes) -> bool:
-    return _compile(glob).fullmatch(path) is not None
+    """Keeps every place that the glob so far can reach, where an expression would backtrack."""
+    reach = {0}
+    for wildcard, text in _tokens(glob):
+        if wildcard:
+            reach = _after_wildcard(wildcard, path, reach)
+        else:
+            reach = {at + len(text) for at in reach if path.startswith(text, at)}
+        if not reach:
+            return False
+    return len(path) in reach
 
 
 def is_spared(path: bytes) -> bool:
@@ -57,15 +70,20 @@ def _escape(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _compile(glob: bytes) -> re.Pattern[bytes]:
-    return re.compile(b"".join(map(_translate, _TOKEN.findall(glob))), re.DOTALL)
+def _tokens(glob: bytes) -> list[tuple[bytes, bytes]]:
+    return [(wildcard, _ESCAPE.sub(rb"\1", text)) for wildcard, text in _TOKEN.findall(glob)]
 
 
-def _translate(token: bytes) -> bytes:
-    if token == b"*":
-        return rb"[^/]*"
-    if token == b"?":
-        return rb"[^/][\x80-\xbf]*+"
-    if token.startswith(b"**"):
-        return rb"(?:.*/)?" if token.endswith(b"/") else rb".*"
-    return re.escape(token[-1:])
+def _after_wildcard(wildcard: bytes, path: bytes, starts: set[int]) -> set[int]:
+    if wildcard == b"?":
+        return {found.end() for at in starts if (found := _CHARACTER.match(path, at))}
+    if wildcard.endswith(b"/"):
+        return starts | {slash.end() for slash in _SLASH.finditer(path, min(starts))}
+    if wildcard != b"*":
+        return set(range(min(starts), len(path) + 1))
+    reach: set[int] = set()
+    for at in sorted(starts):
+        if at not in reach:
+            slash = path.find(b"/", at)
+            reach.update(range(at, (len(path) if slash < 0 else slash) + 1))
+    return reach

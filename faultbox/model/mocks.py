@@ -7,6 +7,7 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from faultbox.model.callback import Callback
+from faultbox.model.wildcards import with_gaps
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class HttpRoute:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        wildcards = {"**": ".*", "*": "[^/]+"}
-        pieces = re.split(r"(\*\*?)", self.glob)
-        return re.compile("".join(wildcards.get(p) or re.escape(p) for p in pieces), re.DOTALL)
+        runs = ([*map(re.escape, run.split("*"))] for run in self.glob.split("**"))
+        return re.compile(with_gaps([with_gaps(run, "[^/]+") for run in runs]), re.DOTALL)
 
     @property
     def specificity(self) -> tuple[int, int, int, bool]:

@@ -16,6 +16,7 @@ from faultbox.model.protocol_rules import (
     Throttle,
 )
 from faultbox.model.rules import Delay
+from faultbox.model.wildcards import glob_expression
 
 # What matchers look at. Of several values, such as a command's keys, any one may match.
 Request = Mapping[str, str | Sequence[str]]
@@ -66,9 +67,9 @@ class Conversation(Protocol):
 
 
 def glob_pattern(name: str, glob: str) -> re.Pattern[str]:
-    """`*` matches anything, and `?` one character. Methods and commands ignore case."""
-    expression = ".*".join(re.escape(part).replace(r"\?", ".") for part in re.split(r"\*+", glob))
-    return re.compile(expression, re.DOTALL | (re.IGNORECASE * (name in ("method", "command"))))
+    """Methods and commands ignore case."""
+    flags = re.DOTALL | (re.IGNORECASE * (name in ("method", "command")))
+    return re.compile(glob_expression(glob), flags)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import msgspec
 
 from faultbox.model.services import Observer
 
-_LOGFMT_PAIR = re.compile(r'([^\s="]+)=("(?:[^"\\]|\\.)*"|\S*)')
+# Without the look behind, a long word would be read again from each of its letters.
+_LOGFMT_PAIR = re.compile(r'(?<![^\s="])([^\s="]++)=("(?:[^"\\]|\\.)*+"|\S*)')
 
 
 def line_decoder(observer: Observer) -> Callable[[str], dict[str, str]]:

@@ -57,3 +57,10 @@ def test_the_two_matchers_agree(shim_matches, pairs):
 def test_globs_as_users_write_them(shim_matches, glob, path, expected):
     pair = globs.anchor(glob, "/w/c*", "/d?"), path.encode()
     assert shim_matches(*pair) == globs.matches(*pair) == expected
+
+
+@pytest.mark.parametrize("piece", [b"*a", b"**a", b"a**/"])
+def test_many_stars_do_not_backtrack_for_ever(shim_matches, piece):
+    glob, path = piece * 20 + b"b", (b"a/" if b"/" in piece else b"a") * 300
+    for matches in (shim_matches, globs.matches):
+        assert matches(glob, path + b"b") and not matches(glob, path)

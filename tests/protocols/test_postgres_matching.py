@@ -94,3 +94,18 @@ def test_rules_that_cannot_be_honoured_are_refused(action, matchers, message):
     with pytest.raises(SpecError) as caught:
         CODEC.check(ProtocolRule(action, tuple(matchers.items())))
     assert message in f"{caught.value} {vars(caught.value)}"
+
+
+@pytest.mark.parametrize(
+    ("glob", "text"),
+    [("* b", "a" + " " * 10**6 + "c"), ("b", "prepare " + "p" * 10**6)],
+    ids=["spacing after a star", "a statement's name"],
+)
+def test_a_long_run_is_read_once(glob, text):
+    assert not matches(glob, Prepared().follow(b"Q", text.encode()).decode())
+
+
+def test_a_statement_that_is_executed_many_times_is_read_once():
+    prepared = Prepared()
+    prepared.follow(b"Q", b"PREPARE p AS DELETE FROM t")
+    assert prepared.request(b"EXECUTE p;" * 3)["query"].count("DELETE FROM t") == 1

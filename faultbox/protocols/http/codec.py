@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from faultbox.model.errors import SpecError
 from faultbox.model.protocol_rules import ProtocolRule
+from faultbox.model.wildcards import glob_expression
 from faultbox.protocols.conversation import EVERY_ACTION, Codec, glob_pattern
 from faultbox.protocols.http.answers import check_answer
 from faultbox.protocols.http.heads import TOKEN
@@ -12,7 +13,6 @@ from faultbox.protocols.http.requests import Requests
 
 # A "?" is a wildcard only where it cannot be meant as the beginning of a query.
 _QUERY = re.compile(r"\?(?:[^/]*$|.*[=&])|#", re.DOTALL)
-_WILDCARDS = {"*": ".*", "?": "."}
 
 
 class _HttpCodec(Codec):
@@ -42,10 +42,7 @@ def _pattern(name: str, glob: str) -> re.Pattern[str]:
     if name == "method":
         return glob_pattern(name, glob)
     # Paths are decoded before they are matched, so "%20" and " " are the same.
-    parts = re.split(r"(\*|\?)", re.sub(r"\*+", "*", glob))
-    return re.compile(
-        "".join(_WILDCARDS.get(part) or re.escape(unquote(part)) for part in parts), re.DOTALL
-    )
+    return re.compile(glob_expression(glob, unquote), re.DOTALL)
 
 
 CODEC = _HttpCodec(

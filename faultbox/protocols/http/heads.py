@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from faultbox.protocols.http.bodies import Body, Chunked, FramingError, Sized
 
-TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]++"
 HEAD_END = re.compile(rb"\n\r?\n")
 REQUEST_LINE = re.compile(rb"(%b) +([^\x00- ]+) +HTTP/1\.(\d) *\r?\n" % TOKEN.encode())
 STATUS_LINE = re.compile(rb"HTTP/1\.\d +(\d\d\d)[ \r\n]")

@@ -5,7 +5,7 @@ import re
 from faultbox.protocols.conversation import Request
 from faultbox.protocols.postgres import sql
 
-_NAME = r'("[^"]+"|\w+)'
+_NAME = r'("[^"]+"|\w++)'
 _FLAGS = re.IGNORECASE | re.DOTALL
 _PREPARE = re.compile(rf"prepare\s+{_NAME}.*?\bas\b\s*(.*)", _FLAGS)
 _EXECUTE = re.compile(rf"execute\s+{_NAME}", _FLAGS)
@@ -40,8 +40,9 @@ class Prepared:
         """A glob may match the whole text, one of its statements, or what an EXECUTE runs."""
         whole = text.decode(errors="replace").strip()
         parts = sql.statements(whole)
-        for execute in filter(None, map(_EXECUTE.match, parts[:])):
-            behind = self._statements.get(_name(execute[1]), b"")
+        executed = (_name(found[1]) for found in map(_EXECUTE.match, parts) if found)
+        for name in dict.fromkeys(executed):
+            behind = self._statements.get(name, b"")
             parts += sql.statements(behind.decode(errors="replace"))
         query = whole if parts == [whole.rstrip("; \t\r\n")] else [whole, *parts]
         return {"query": query} | ({"command": "write"} if any(map(sql.writes, parts)) else {})

@@ -2,6 +2,8 @@
 
 import re
 
+from faultbox.model.wildcards import with_gaps
+
 _GLOB_TOKEN = re.compile(r"\?|\$\d+|\w+|\s+|.", re.DOTALL)
 _SQL_TOKEN = re.compile(
     r"""
@@ -29,10 +31,10 @@ _END = re.compile(
 def query_pattern(glob: str) -> re.Pattern[str]:
     """Ignores case, spacing, a final `;`, and `?` against `$1`. Only `*` is a wildcard."""
     first, *rest = map(_literal, re.split(r"\*+", glob.strip().rstrip("; \t\r\n")))
-    # Atomic groups keep a glob with many stars from backtracking over a long query.
-    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
-    last = f".*{rest[-1]}" if rest else ""
-    return re.compile(rf"\s*+{first}{middle}{last}[\s;]*+", re.DOTALL | re.IGNORECASE)
+    # A star takes the spacing after it, which would otherwise be read again from each of its bytes.
+    parts = [rf"\s*+{first}", *(rf"(?!\s){part}" for part in rest)]
+    ending = "" if rest and not rest[-1] else r"[\s;]*+"
+    return re.compile(with_gaps(parts) + ending, re.DOTALL | re.IGNORECASE)
 
 
 def _literal(text: str) -> str:
