@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, takewhile
-from typing import Any
 
 import ijson
 import msgspec
 
+from faultbox.bundle.json_tokens import Token, tokens_of
 from faultbox.bundle.trace_json import TRACE_VERSION, TraceEvent
 from faultbox.model.events import Event
 from faultbox.model.quantities import SECOND
@@ -22,7 +22,6 @@ _HEAD_TOKENS = {
     **{(f"{_TEST}.{key}", "string"): key for key in ("name", "outcome", "result")},
     (_EVENTS, "start_array"): "events",
 }
-_Token = tuple[str, str, Any]
 
 
 @dataclass(frozen=True)
@@ -67,14 +66,14 @@ class TracedTest(_Place, kw_only=True):
 
 
 def traced_tests(chunks: Iterator[bytes]) -> Iterator[TracedTest]:
-    tokens = (token for token in _tokens(chunks) if not token[0].startswith(_EVENTS))
+    tokens = (token for token in tokens_of(chunks) if not token[0].startswith(_EVENTS))
     for test in ijson.items(_without_events_key(tokens), _TEST):
         yield msgspec.convert(test, TracedTest)
 
 
 def traced_events(chunks: Iterator[bytes], position: int) -> Iterator[Event]:
     """The events of the test at `position` in the trace."""
-    tokens = _tokens(chunks)
+    tokens = tokens_of(chunks)
     starts = (token for token in tokens if token[0] == _TEST and token[1] == "start_map")
     if next(islice(starts, position, None), None) is None:
         raise ValueError("it has fewer tests than the manifest")
@@ -83,7 +82,7 @@ def traced_events(chunks: Iterator[bytes], position: int) -> Iterator[Event]:
 
 def normalized_tests(chunks: Iterator[bytes]) -> Iterator[NormalizedTest]:
     """In one pass, whatever the order of the keys. Raises ValueError for other JSON."""
-    tokens, version = _tokens(chunks), None
+    tokens, version = tokens_of(chunks), None
     for prefix, kind, value in tokens:
         if prefix == "version":
             version = value
@@ -95,10 +94,10 @@ def normalized_tests(chunks: Iterator[bytes]) -> Iterator[NormalizedTest]:
         raise ValueError(f"it is not a Faultbox trace of version {TRACE_VERSION}")
 
 
-def _normalized_test(tokens: Iterator[_Token]) -> NormalizedTest:
+def _normalized_test(tokens: Iterator[Token]) -> NormalizedTest:
     head: dict[str, str] = {}
 
-    def noting_head() -> Iterator[_Token]:
+    def noting_head() -> Iterator[Token]:
         for token in tokens:
             if key := _HEAD_TOKENS.get(token[:2]):
                 head[key] = token[2]
@@ -112,11 +111,11 @@ def _normalized_test(tokens: Iterator[_Token]) -> NormalizedTest:
     return NormalizedTest(head["name"], outcome, lanes)
 
 
-def _rest_of_test(tokens: Iterator[_Token]) -> Iterator[_Token]:
+def _rest_of_test(tokens: Iterator[Token]) -> Iterator[Token]:
     return takewhile(lambda token: token[0] != _TEST or token[1] != "end_map", tokens)
 
 
-def _events(inside: Iterator[_Token]) -> Iterator[Event]:
+def _events(inside: Iterator[Token]) -> Iterator[Event]:
     for item in ijson.items(inside, f"{_EVENTS}.item"):
         event = msgspec.convert(item, TraceEvent)
         yield Event(
@@ -130,21 +129,7 @@ def _events(inside: Iterator[_Token]) -> Iterator[Event]:
         )
 
 
-class _Reader:
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-
-    def read(self, size: int) -> bytes:
-        # ijson reads nothing at first, to learn whether the file is binary.
-        return next(self._chunks, b"") if size else b""
-
-
-def _tokens(chunks: Iterator[bytes]) -> Iterator[_Token]:
-    tokens: Iterator[_Token] = ijson.parse(_Reader(chunks))
-    return tokens
-
-
-def _without_events_key(tokens: Iterator[_Token]) -> Iterator[_Token]:
+def _without_events_key(tokens: Iterator[Token]) -> Iterator[Token]:
     return (token for token in tokens if token != (_TEST, "map_key", "events"))
 
 

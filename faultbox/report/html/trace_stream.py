@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
 import ijson
 import msgspec
 
+from faultbox.bundle.json_tokens import Token, tokens_of
 from faultbox.bundle.trace_json import TraceEvent
 
 # A batch of events, or the keys of the test that the batches before it belong to.
@@ -51,7 +53,7 @@ def pieces_by_line(chunks: Iterator[bytes]) -> Iterator[Piece]:
 def pieces_by_token(chunks: Iterator[bytes]) -> Iterator[Piece]:
     """For any layout and any order of keys. Raises ValueError for what is not a trace."""
     try:
-        tokens = ijson.parse(_File(chunks), use_float=True)
+        tokens = tokens_of(chunks)
         for prefix, kind, _ in tokens:
             if (prefix, kind) == (_TEST, "start_map"):
                 yield from _test_by_token(tokens)
@@ -59,7 +61,7 @@ def pieces_by_token(chunks: Iterator[bytes]) -> Iterator[Piece]:
         raise ValueError(str(error)) from error
 
 
-def _test_by_token(tokens: Iterator[tuple[str, str, Any]]) -> Iterator[Piece]:
+def _test_by_token(tokens: Iterator[Token]) -> Iterator[Piece]:
     test = ijson.ObjectBuilder()
     test.event("start_map", None)
     for prefix, kind, value in takewhile(lambda token: token[:2] != (_TEST, "end_map"), tokens):
@@ -68,7 +70,7 @@ def _test_by_token(tokens: Iterator[tuple[str, str, Any]]) -> Iterator[Piece]:
             for event in ijson.items(inside, f"{_EVENTS}.item"):
                 yield [msgspec.convert(event, TraceEvent)]
         else:
-            test.event(kind, value)
+            test.event(kind, float(value) if isinstance(value, Decimal) else value)
     yield test.value
 
 
@@ -91,11 +93,3 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
         if len(rest) > _LONGEST_LINE:
             raise OtherLayoutError
     yield rest
-
-
-class _File:
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-
-    def read(self, size: int) -> bytes:
-        return next(self._chunks, b"") if size else b""
