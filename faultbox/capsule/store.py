@@ -16,6 +16,7 @@ from faultbox.bundle.destination import writing
 from faultbox.bundle.whole_file import replacing
 from faultbox.capsule.manifest import CAPSULE_VERSION, Manifest
 from faultbox.model.errors import Code, FaultboxError
+from faultbox.model.yaml_loading import load_yaml
 
 MANIFEST_NAME = "capsule.yaml"
 _LARGEST = 16 << 20
@@ -30,7 +31,7 @@ class CapsuleError(FaultboxError):
 
 
 class _Loader(yaml.SafeLoader):
-    """Times stay as they were written, and aliases, which can multiply, are refused."""
+    """Aliases, which can multiply, are refused."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
@@ -38,7 +39,16 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Unless it is escaped, U+0085 is read back as a space.
+        return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if "\x85" in data else None)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 class Capsule:
@@ -57,11 +67,11 @@ class Capsule:
         try:
             with self.path.open("rb") as file:
                 content = file.read(_LARGEST + 1)
-            document = yaml.load(content, _Loader) if len(content) <= _LARGEST else None
+            document = load_yaml(content, _Loader) if len(content) <= _LARGEST else None
         except OSError as error:
             fix = f"Name a {MANIFEST_NAME}, or the folder that holds one."
             raise CapsuleError(f"cannot read {self.path}: {error.strerror}", fix) from error
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
+        except (yaml.YAMLError, RecursionError) as error:
             cause = " ".join(str(error).split())
             raise CapsuleError(f"{self.path} is not valid YAML: {cause}", "Correct it.") from error
         if not isinstance(document, dict) or "capsule_version" not in document:
@@ -118,7 +128,7 @@ class Capsule:
 
     def _write(self, document: Document) -> None:
         self._checked(document)
-        text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=1000)
+        text = yaml.dump(document, None, _Dumper, sort_keys=False, allow_unicode=True, width=1000)
         self._replace(self.path, text.encode())
 
     def _replace(self, path: Path, content: bytes | Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from faultbox.model.errors import UsageError
+from faultbox.model.yaml_loading import load_yaml
 from faultbox.starter.literals import is_plain, is_secret
 from faultbox.starter.variables import Variables, read_text
 
@@ -93,7 +94,7 @@ class ComposeFile:
         self.variables = Variables(os.environ, self.folder / ".env", notes)
         self._values = 0
         try:
-            document = yaml.load(read_text(self.path), _TextLoader)
+            document = load_yaml(read_text(self.path), _TextLoader)
             if not isinstance(document, dict) or not document.get("services"):
                 raise UsageError(f"{self.path} has no services", "Name a Compose file.")
             top = Section(str(self.path), self._expanded(document, ""))

@@ -35,13 +35,12 @@ def _from_json(text: str) -> object:
 def _from_yaml(text: str) -> object:
     import yaml
 
-    fastest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    loader: Any = type("Loader", (fastest,), {})
-    # Starlark has no dates, so they stay as written.
-    loader.add_constructor("tag:yaml.org,2002:timestamp", loader.construct_yaml_str)
+    from faultbox.model.yaml_loading import load_yaml
+
+    loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _check_yaml_size(yaml.parse(text, loader))
-        return portable(yaml.load(text, loader))
+        return portable(load_yaml(text, loader))
     except yaml.YAMLError as error:
         raise ValueError(str(error).replace('in "<unicode string>", ', "at ")) from None
 
