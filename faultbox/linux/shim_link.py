@@ -73,7 +73,7 @@ class ShimLink:
         self._closing = False
         self._broken: FaultboxError | None = None
         self._requesting = threading.Lock()
-        self._replies: deque[Future[tuple[bytes, int | None]]] = deque()
+        self._replies: deque[tuple[bytes, Future[tuple[bytes, int | None]]]] = deque()
         self._backlog = ThreadPoolExecutor(1, "shim-backlog")
         self._reader: threading.Thread | None = None
 
@@ -171,7 +171,7 @@ class ShimLink:
         with self._requesting:
             if self._broken:
                 raise self._broken
-            self._replies.append(reply)
+            self._replies.append((message, reply))
             self._send(message)
         try:
             return reply.result(REPLY_TIMEOUT)
@@ -181,36 +181,44 @@ class ShimLink:
     def _read(self) -> None:
         receive, names = self._channel.recvmsg, syscalls.names()
         unpack_ask, ask_size = wire.ASK_HEAD.unpack_from, wire.ASK_HEAD.size
+        # Ours to close, until it is handed on.
+        descriptor = None
         try:
             while True:
                 message, attached, _, _ = receive(_RECEIVE_SIZE, _ONE_DESCRIPTOR, _CLOEXEC)
+                descriptor = struct.unpack("i", attached[0][2])[0] if attached else None
                 if not message:
                     break
-                descriptor = struct.unpack("i", attached[0][2])[0] if attached else None
                 if message[0] != wire.ASK:
                     self._handle(message, descriptor)
+                    descriptor = None
                     continue
                 thread, question_id, instruction, *args, number, unreadable = unpack_ask(message)
                 first, second, _ = message[ask_size:].split(b"\0")
                 call = Call(names[number], thread, (first, second) if second else (first,))
                 assert self.decider
-                self.decider.asked(
-                    Question(question_id, call, args, instruction, unreadable, descriptor)
-                )
+                question = Question(question_id, call, args, instruction, unreadable, descriptor)
+                descriptor = None
+                self.decider.asked(question)
         except ConnectionResetError:
             pass
         except Exception as error:
             self._break(f"could not be followed: {error!r}").__cause__ = error
+        if descriptor is not None:
+            os.close(descriptor)
         self._break(f"stopped: {self.failure}" if self.failure else "died or hung up")
 
     def _handle(self, message: bytes, descriptor: int | None) -> None:
         match wire.TYPE.unpack_from(message)[0]:
+            case kind if descriptor is not None and kind not in (wire.HELLO, wire.OPENED):
+                raise ValueError(f"message {kind} came with a descriptor")
             case wire.REPORTS if self.decider:
                 for report in wire.reports(message):
                     self.decider.reported(report)
             case wire.SYNCED | wire.OPENED | wire.CHECKED:
                 with self._requesting:
-                    self._replies.popleft().set_result((message, descriptor))
+                    wire.check_reply(self._replies[0][0], message, descriptor is not None)
+                    self._replies.popleft()[1].set_result((message, descriptor))
             case wire.HELLO if descriptor is not None:
                 version, pid, bitmap = wire.HELLO_BODY.unpack_from(message)
                 if version != wire.VERSION:
@@ -238,7 +246,7 @@ class ShimLink:
                 return self._broken
             self._broken = error
             while self._replies:
-                self._replies.popleft().set_exception(error)
+                self._replies.popleft()[1].set_exception(error)
         if not self._closing:
             self._on_break(error)
         for awaited in (self.hello, self.child_pid):

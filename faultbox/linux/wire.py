@@ -87,7 +87,17 @@ def reports(message: bytes) -> Iterator[Report]:
     while offset < len(message):
         time_ns, tag, thread, number, length = _REPORT.unpack_from(message, offset)
         offset += _REPORT.size + length
+        if offset > len(message):
+            raise ValueError("a report is cut short")
         yield Report(time_ns, tag, thread, names[number], message[offset - length : offset])
+
+
+def check_reply(request: bytes, reply: bytes, has_descriptor: bool) -> None:
+    """The thread that asked unpacks the reply, and must not be the one to find it damaged."""
+    kind = TYPE.unpack_from(request)[0]
+    size = _SYNCED.size if kind in (TABLE, SYNC) else NUMBER.size
+    if len(reply) != size or (has_descriptor and kind != SOCKET):
+        raise ValueError("a reply does not fit its request")
 
 
 def call_counts(message: bytes) -> dict[str, int]:
