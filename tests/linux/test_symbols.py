@@ -19,6 +19,7 @@ from faultbox.linux.symbols.elf import Elf
 from faultbox.linux.symbols.go_library import in_library
 from faultbox.model.observations import Frame
 from tests.harness import PROGRAMS
+from tests.linux import tiny_elf
 from tests.support import need, need_program, need_root
 
 
@@ -254,3 +255,11 @@ def test_go_library(function, file, folder, expected):
 )
 def test_readable_names(symbol, name):
     assert readable(symbol.encode()) == name
+
+
+def test_a_long_run_of_suffixes_is_read_once():
+    assert readable(b"f" + b".1" * 200_000 + b"x.cold") == "f" + ".1" * 200_000 + "x"
+
+
+def test_an_endless_name_is_cut():
+    assert tiny_elf.functions_at(tiny_elf.native(b"f" * 10**5), tiny_elf.TEXT) == ["f" * 2**14]

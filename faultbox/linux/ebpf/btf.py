@@ -1,6 +1,8 @@
 """Finds struct members in the kernel's own description of its types."""
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 _STRUCT, _UNION = 4, 5
@@ -28,7 +30,18 @@ class _Type(NamedTuple):
     trailer: int
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (struct.error, IndexError, ValueError) as error:
+        raise ValueError(f"the kernel's BTF cannot be read: {error}") from error
+
+
 class KernelTypes:
+    """Raises ValueError for what it cannot follow, such as a later format."""
+
+    @_reading()
     def __init__(self, btf: bytes) -> None:
         head, types_at, types_size, strings_at = struct.unpack_from("=4xIIII", btf)
         self._btf = btf
@@ -45,20 +58,25 @@ class KernelTypes:
             fixed, each = _TRAILERS.get(found.kind, (0, 0))
             position = found.trailer + fixed + each * found.items
 
+    @_reading()
     def offset(self, struct_name: str, member: str) -> int | None:
         """In bytes. Looks inside anonymous structs and unions."""
-        return self._offset_in(self._structs.get(struct_name, 0), member)
-
-    def _offset_in(self, number: int, member: str) -> int | None:
-        while (container := self._types[number]).kind in _QUALIFIERS:
-            number = container.target
-        for index in range(container.items if container.kind in (_STRUCT, _UNION) else 0):
-            name, inner, bits = _THREE_WORDS.unpack_from(self._btf, container.trailer + 12 * index)
-            start: int = (bits & 0xFFFFFF) // 8
-            if name and self._text(name) == member:
-                return start
-            if not name and (within := self._offset_in(inner, member)) is not None:
-                return start + within
+        pending, seen = [(self._structs.get(struct_name, 0), 0)], set()
+        while pending:
+            number, start = pending.pop()
+            if number in seen:
+                continue
+            seen.add(number)
+            kind, items, target, trailer = self._types[number]
+            if kind in _QUALIFIERS:
+                pending.append((target, start))
+            for index in range(items if kind in (_STRUCT, _UNION) else 0):
+                name, inner, bits = _THREE_WORDS.unpack_from(self._btf, trailer + 12 * index)
+                at: int = start + (bits & 0xFFFFFF) // 8
+                if not name:
+                    pending.append((inner, at))
+                elif self._text(name) == member:
+                    return at
         return None
 
     def _text(self, offset: int) -> str:

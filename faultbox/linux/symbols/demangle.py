@@ -2,7 +2,7 @@
 
 import re
 
-_SUFFIX = r"(?:\.(?:constprop|isra|part|cold|lto_priv|localalias|llvm|__uniq|\d+))+$"
+_SUFFIX = re.compile(r"constprop|isra|part|cold|lto_priv|localalias|llvm|__uniq|\d+")
 _RUST_ESCAPES = {
     "SP": "@",
     "BP": "*",
@@ -16,7 +16,10 @@ _RUST_ESCAPES = {
 
 
 def readable(symbol: bytes) -> str:
-    name = re.sub(_SUFFIX, "", symbol.partition(b"@")[0].decode(errors="replace"))
+    parts = symbol.partition(b"@")[0].decode(errors="replace").split(".")
+    while len(parts) > 1 and _SUFFIX.fullmatch(parts[-1]):
+        parts.pop()
+    name = ".".join(parts)
     return _demangled(name) or name
 
 

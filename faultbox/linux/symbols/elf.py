@@ -37,8 +37,12 @@ class Section(NamedTuple):
     link: int
 
 
-def string_at(table: bytes, start: int) -> bytes:
-    return table[start : table.index(b"\0", start)]
+def string_at(table: bytes, start: int, longest: int = 1 << 14) -> bytes:
+    """Cut to `longest`, since any number of rows may point into one long string."""
+    end = table.find(b"\0", start, start + longest)
+    if end < 0 and start + longest > len(table):
+        raise ValueError("a name runs past the end of its table")
+    return table[start : start + longest if end < 0 else end]
 
 
 class Elf:
@@ -62,7 +66,7 @@ class Elf:
             table = self.read(self._section_table, self._section_count * _SECTION.size)
             rows = list(_SECTION.iter_unpack(table))
             names = self.read(*rows[self._name_section][3:5])
-            return [Section(string_at(names, row[0]), *row[1:]) for row in rows]
+            return [Section(string_at(names, row[0], 64), *row[1:]) for row in rows]
         except MALFORMED:
             return []
 
