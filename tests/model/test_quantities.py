@@ -5,7 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faultbox.model.errors import SpecError
-from faultbox.model.quantities import SECOND, format_duration, parse_duration, parse_probability
+from faultbox.model.quantities import (
+    SECOND,
+    format_duration,
+    parse_duration,
+    parse_probability,
+    parse_rate,
+)
 
 
 @given(st.integers(0, 2**21), st.sampled_from([1, 1000, 10**6, SECOND, 3600 * SECOND]))
@@ -42,3 +48,12 @@ def test_probabilities(value):
 def test_bad_probabilities(value):
     with pytest.raises(SpecError, match="probability"):
         parse_probability(value)
+
+
+SCALES = {"": 1, "k": 10**3, "M": 10**6, "g": 10**9, "Ki": 2**10, "mi": 2**20, "Gi": 2**30}
+
+
+@given(st.integers(1, 10**6), st.sampled_from(sorted(SCALES)), st.sampled_from(["bit", "bps"]))
+def test_eight_bits_are_a_byte_at_every_scale(count, scale, bits):
+    expected = count * SCALES[scale]
+    assert parse_rate(f"{count}{scale}B/s") == parse_rate(f"{8 * count} {scale}{bits}") == expected
