@@ -31,8 +31,10 @@ def client() -> "DockerClient":
 @contextlib.contextmanager
 def attempting(what: str, fix: str = "") -> Iterator[None]:
     """Turns the SDK's exceptions into ours."""
+    from docker.credentials import StoreError
     from docker.errors import APIError, DockerException
     from requests import RequestException
+    from urllib3.exceptions import HTTPError
 
     try:
         yield
@@ -42,6 +44,18 @@ def attempting(what: str, fix: str = "") -> Iterator[None]:
         raise _unavailable(error) from error
     except DockerException as error:
         raise LaunchError(f"cannot {what}: {error}", fix) from error
+    except StoreError as error:
+        advice = 'Repair that helper, or remove "credsStore" from ~/.docker/config.json.'
+        raise LaunchError(f"cannot {what}: {error}", advice) from error
+    except HTTPError as error:
+        message = f"cannot {what}: the engine's answer broke off"
+        raise LaunchError(message, "Check that Docker is still running.") from error
+
+
+def failure_in(progress: Details) -> str:
+    """A streamed answer has status 200 whatever happens. API 1.48 deprecates the plain field."""
+    detail = progress.get("errorDetail") or {}
+    return str(detail.get("message") or progress.get("error") or detail or "")
 
 
 def container_id(name: str) -> str:
@@ -78,8 +92,8 @@ def pull(reference: str) -> Details:
     fix = "Check its name and `docker login`, or get it with `docker load` or `docker build`."
     with attempting(what, fix):
         for progress in client().api.pull(reference, stream=True, decode=True):
-            if "error" in progress:
-                raise LaunchError(f"cannot {what}: {progress['error']}", fix)
+            if failure := failure_in(progress):
+                raise LaunchError(f"cannot {what}: {failure}", fix)
         return client().images.get(reference).attrs
 
 

@@ -60,9 +60,9 @@ def _build(folder: str) -> Details:
                 text = _COLOURS_AND_CONTROLS.sub("", progress.get("stream", ""))
                 lines.extend(filter(str.strip, text.splitlines()))
                 built = progress.get("aux", {}).get("ID", built)
-                if "error" in progress:
+                if failure := engine.failure_in(progress):
                     raise LaunchError(
-                        f"cannot build {folder}: {progress['error']}",
+                        f"cannot build {folder}: {failure}",
                         "\n  ".join(["The build's last lines:", *lines]),
                     )
             return engine.client().images.get(built).attrs

@@ -9,6 +9,7 @@ import contextlib
 import re
 import shutil
 import time
+from http import HTTPStatus
 from pathlib import Path
 
 from faultbox.targets.docker.engine import Details, attempting, client
@@ -18,6 +19,7 @@ KEEPER_LABEL = "faultbox.keeper"
 _RUN_ID = re.compile(r"[0-9a-f]{12}")
 # A keeper that was created this many seconds ago, and never started, never will.
 _ABANDONED_AFTER = 600
+_REMOVAL_PATIENCE = 30
 
 
 def name_of(run: str) -> str:
@@ -26,10 +28,19 @@ def name_of(run: str) -> str:
 
 
 def remove_container(container: str) -> None:
-    from docker.errors import NotFound
+    """Returns once it is gone, even if someone else is the one who removes it."""
+    from docker.errors import APIError, NotFound
 
+    deadline = time.monotonic() + _REMOVAL_PATIENCE
     with attempting("remove a container"), contextlib.suppress(NotFound):
-        client().api.remove_container(container, v=True, force=True)
+        while True:
+            try:
+                client().api.remove_container(container, v=True, force=True)
+                return
+            except APIError as error:
+                if error.status_code != HTTPStatus.CONFLICT or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.05)
 
 
 def remove_run(run: str, exchange: Path) -> None:
