@@ -11,6 +11,7 @@
 #define DEVICE_RANDOM (1 << 20 | 8)
 #define DEVICE_URANDOM (1 << 20 | 9)
 #define DNS_PORT 0x3500 /* in network order */
+#define PAYLOAD_MASK 511
 #define BATCH 64 /* The verifier walks every turn of the loop. */
 
 enum kind { CLOCK, ENTROPY, CONNECTION, DATAGRAM, FILE_CHANGE };
@@ -20,7 +21,7 @@ struct address { u16 family, port; u32 ipv4; u64 ipv6[2]; };
 /* `key` is the record's entry in `counts`, or 0 when each call has a record of its own. */
 struct head { u64 key; u32 service, phase, kind, nr, process, thread; u64 values[4]; };
 struct record { struct head head; struct site site; };
-struct query_record { struct record record; char payload[NAME_BYTES + 32]; };
+struct query_record { struct record record; struct address named; char payload[PAYLOAD_MASK + 1]; };
 struct file_record { struct record record; char name[1024], folder[FOLDER_BYTES + NAME_BYTES]; };
 
 BPF_RINGBUF_OUTPUT(records, RING_PAGES);
@@ -35,7 +36,7 @@ static __always_inline u32 phase_of(u32 service)
     return phase ? *phase : 0;
 }
 
-static __always_inline void *begin_record(const struct call *call, enum kind kind, u64 size)
+static __always_inline void *begin_record(const struct call *call, enum kind kind, u32 phase, u64 size)
 {
     struct record *record = records.ringbuf_reserve(size);
     if (!record) {
@@ -44,7 +45,7 @@ static __always_inline void *begin_record(const struct call *call, enum kind kin
     }
     __builtin_memset(record, 0, sizeof *record);
     record->head.service = call->service;
-    record->head.phase = phase_of(call->service);
+    record->head.phase = phase;
     record->head.kind = kind;
     record->head.nr = call->nr;
     record->head.process = process_of(call->task).pid;
@@ -66,13 +67,12 @@ static __always_inline void report_once(const struct call *call, enum kind kind,
         __sync_fetch_and_add(seen, 1);
         return;
     }
-    struct record *record = begin_record(call, kind, sizeof *record);
+    struct record *record = begin_record(call, kind, phase, sizeof *record);
     if (!record) {
         counts.delete(&key);
         return;
     }
     record->head.key = counted ? key : 0;
-    record->head.phase = phase;
     __builtin_memcpy(record->head.values, values, sizeof record->head.values);
     record->site.ip = call->registers.ip;
     read_site(call->task, &call->registers, record->site.scanned, record->site.chained);
@@ -92,13 +92,10 @@ static __always_inline int read_address(pointer from, struct address *address)
 
 static __always_inline void read_peer(pointer sock, struct address *address)
 {
-    __builtin_memset(address, 0, sizeof *address);
     address->family = FIELD(u16, sock, OFFSET_sock_common_skc_family);
     address->port = FIELD(u16, sock, OFFSET_sock_common_skc_dport);
-    if (address->family == FAMILY_INET)
-        address->ipv4 = FIELD(u32, sock, OFFSET_sock_common_skc_daddr);
-    else
-        bpf_probe_read_kernel(address->ipv6, sizeof address->ipv6, (void *)(sock + OFFSET_sock_common_skc_v6_daddr));
+    address->ipv4 = FIELD(u32, sock, OFFSET_sock_common_skc_daddr);
+    bpf_probe_read_kernel(address->ipv6, sizeof address->ipv6, (void *)(sock + OFFSET_sock_common_skc_v6_daddr));
 }
 
 static __always_inline u64 user_word(pointer address)
@@ -119,35 +116,35 @@ static __always_inline pointer named_address(const struct call *call, u64 messag
     return call->nr == NR_connect ? args[1] : call->nr == NR_sendto ? args[4] : 0;
 }
 
-static __always_inline void report_datagram(const struct call *call, pointer sock, u64 message)
+/* Runs in a loop, where each branch doubles the work of an older verifier. So both addresses are
+ * reported, and the reader picks. A read that fails leaves zeros. */
+static __always_inline int report_datagram(const struct call *call, u32 phase, pointer sock, u64 message)
 {
-    struct address address;
     pointer named = named_address(call, message), data = call->registers.args[1];
     u64 length = call->registers.args[2];
-    if (!named || read_address(named, &address))
-        read_peer(sock, &address);
-    struct query_record *query = begin_record(call, DATAGRAM, sizeof *query);
+    struct query_record *query = begin_record(call, DATAGRAM, phase, sizeof *query);
     if (!query)
-        return;
+        return -1;
     if (is_message_call(call->nr))
         data = user_word(data + 64 * message + 16);
     if (is_message_call(call->nr) || call->nr == NR_writev) {
         length = user_word(data + 8);
         data = user_word(data);
     }
-    __builtin_memcpy(query->record.head.values, &address, sizeof address);
+    read_peer(sock, (struct address *)query->record.head.values);
+    bpf_probe_read_user(&query->named, 8, (void *)named);
+    bpf_probe_read_user(query->named.ipv6, sizeof query->named.ipv6, (void *)(named + 8));
     query->record.head.values[3] = FIELD(u16, sock, OFFSET_sock_common_skc_num);
     __builtin_memset(query->payload, 0, sizeof query->payload);
-    if (length > sizeof query->payload)
-        length = sizeof query->payload;
-    if (address.port == DNS_PORT)
-        bpf_probe_read_user(query->payload, length, (void *)data);
+    volatile long room = PAYLOAD_MASK - length; /* Or the compiler makes a branch of the next line. */
+    bpf_probe_read_user(query->payload, (length | room >> 63) & PAYLOAD_MASK, (void *)data);
     records.ringbuf_submit(query, 0);
+    return 0;
 }
 
 static __always_inline void report_file(const struct call *call, int folder, pointer name)
 {
-    struct file_record *file = begin_record(call, FILE_CHANGE, sizeof *file);
+    struct file_record *file = begin_record(call, FILE_CHANGE, phase_of(call->service), sizeof *file);
     if (!file)
         return;
     long length = 0;
@@ -312,19 +309,22 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context)
     }
     pointer sock = ip_socket_of(call.task, call.registers.args[0], TYPE_DATAGRAM);
     if (sock) {
-        report_datagram(&call, sock, 0);
+        u32 phase = phase_of(call.service);
         if (call.nr != NR_sendmmsg)
-            return 0;
+            return report_datagram(&call, phase, sock, 0), 0;
+        /* With the two bounds folded into one, Linux 6.1's verifier takes this for an endless loop. */
+        volatile long sent = result > 0 ? result : 1;
 #pragma nounroll
-        for (long message = 1; message < BATCH && message < result; message++)
-            report_datagram(&call, sock, message);
+        for (long message = 0; message < BATCH && message < sent; message++)
+            if (report_datagram(&call, phase, sock, message))
+                return 0;
         /* The rest are like the first only if they go to the socket's peer, and are no queries. */
         if (result > BATCH && (named_address(&call, 0) || named_address(&call, BATCH) || named_address(&call, result - 1)
                                || FIELD(u16, sock, OFFSET_sock_common_skc_dport) == DNS_PORT))
             count(call.service, LOST);
         return 0;
     }
-    struct record *record = begin_record(&call, CONNECTION, sizeof *record);
+    struct record *record = begin_record(&call, CONNECTION, phase_of(call.service), sizeof *record);
     if (record) {
         struct address address;
         read_address(named_address(&call, 0), &address);

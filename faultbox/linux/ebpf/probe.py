@@ -30,6 +30,8 @@ class ProcessIdentity(NamedTuple):
 
 class Totals(NamedTuple):
     lost: int
+    # Of the whole machine: the kernel does not say whose calls they were.
+    skipped: int
     monotonic_reads: int
     execs: int
 
@@ -112,8 +114,8 @@ class Probe:
             subscriber = self._subscribers.pop(service)
             self._update_adopting()
         lost, monotonic, execs = (self.take_count(service << 2 | each) for each in _COUNTERS)
-        lost += subscriber.undelivered + self._skipped_runs() - subscriber.skipped_before
-        return Totals(lost, monotonic, execs)
+        skipped = self._skipped_runs() - subscriber.skipped_before
+        return Totals(lost + subscriber.undelivered, skipped, monotonic, execs)
 
     def take_count(self, key: int) -> int:
         """How many calls a record stands for."""

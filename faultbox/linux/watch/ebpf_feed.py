@@ -12,7 +12,6 @@ from faultbox.linux.procfs import ProcFS
 from faultbox.linux.symbols import AddressSpace
 from faultbox.linux.watch import stacks
 from faultbox.linux.watch.feed import Feed
-from faultbox.model.addresses import Transport
 from faultbox.model.observations import (
     Activity,
     ClockRead,
@@ -24,6 +23,7 @@ from faultbox.model.observations import (
     Witness,
 )
 
+_ADDRESS_BYTES = 24
 _DEVICES = {1 << 20 | 8: "/dev/random", 1 << 20 | 9: "/dev/urandom"}
 
 
@@ -66,7 +66,7 @@ class EbpfFeed(Feed):
         self._probe.drain()
 
     def close(self) -> None:
-        lost, monotonic_reads, self.execs = self._probe.unsubscribe(self._number)
+        lost, skipped, monotonic_reads, self.execs = self._probe.unsubscribe(self._number)
         self.witness.saw_monotonic_reads(monotonic_reads)
         for key, observation in self._folded.items():
             if (repeats := self._probe.take_count(key) - 1) > 0:
@@ -74,6 +74,11 @@ class EbpfFeed(Feed):
         if lost:
             self.witness.missed(
                 "eBPF lost events, which came faster than they were read or in too long a sendmmsg"
+            )
+        if skipped:
+            self.witness.missed(
+                "the kernel preempted the eBPF programs and skipped some calls, perhaps of this "
+                "service: set FAULTBOX_WATCH=seccomp"
             )
 
     def _add_root(self, pid: int) -> None:
@@ -116,7 +121,10 @@ class EbpfFeed(Feed):
                     return FileChange(os.fsdecode(path))
                 self.witness.missed("a file's path was too deep to follow")
                 return None
-        transport: Transport = "udp" if record.kind == Kind.DATAGRAM else "tcp"
-        destination = sockets.parse_sockaddr(transport, record.raw_values)
-        source_port = last if transport == "udp" else 0
-        return Traffic(destination, source_port, record.rest) if destination else None
+            case Kind.DATAGRAM:
+                named, payload = record.rest[:_ADDRESS_BYTES], record.rest[_ADDRESS_BYTES:]
+                peer = sockets.parse_sockaddr("udp", record.raw_values)
+                destination = sockets.parse_sockaddr("udp", named) or peer
+                return Traffic(destination, last, payload) if destination else None
+        destination = sockets.parse_sockaddr("tcp", record.raw_values)
+        return Traffic(destination) if destination else None
