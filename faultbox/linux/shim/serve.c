@@ -70,7 +70,7 @@ static bool obey(const struct role *role, const void *message, size_t length)
     const struct number *number = message;
     switch (length < sizeof number->type ? 0 : number->type) {
     case ANSWER:
-        return length == sizeof(struct answer) && (answer(message), true);
+        return length == sizeof(struct answer) && ((const struct answer *)message)->error >= 0 && (answer(message), true);
     case CHECK:
         return length == sizeof(struct check) && (send_checked(message), true);
     case TABLE:

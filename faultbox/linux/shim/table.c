@@ -172,7 +172,7 @@ static bool is_valid_table(const struct table *head, size_t length)
         strings += !*byte;
     for (const struct entry *entry = entries; entry < entries + head->entries; entry++) {
         const struct operand *operands = entry->operands;
-        if (entry->nr >= SYSCALL_LIMIT || entry->glob >= (size_t)(end - pool)
+        if (entry->nr >= SYSCALL_LIMIT || entry->error < 0 || entry->glob >= (size_t)(end - pool)
             || operands[0].fd > 5 || operands[0].path > 5 || operands[1].fd > 5 || operands[1].path > 5
             || (entry->flags & ENTRY_SEND_FD && operands[0].fd < 0))
             return false;

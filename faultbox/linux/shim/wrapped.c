@@ -41,7 +41,7 @@ static void choose(const char *name)
 
 static void start(char **command)
 {
-    static struct { struct launch head; struct sock_filter code[2 * SYSCALL_LIMIT + 9]; } launch = {
+    struct { struct launch head; struct sock_filter code[2 * SYSCALL_LIMIT + 9]; } launch = {
         {LAUNCH, -1, -1, 0, 8},
         {
             BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
