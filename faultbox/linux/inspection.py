@@ -55,6 +55,8 @@ def borrow(proc: ProcFS, thread: int, fd: int) -> int | None:
     os.close(handle)
     if copy < 0 and ctypes.get_errno() not in (errno.EBADF, errno.ESRCH):
         raise PermissionError
+    if copy < 0 and os.path.lexists(proc.path(f"{thread}/fd/{fd}")):
+        raise PermissionError  # The first thread, whose table was searched, has ended.
     return copy if copy >= 0 else None
 
 

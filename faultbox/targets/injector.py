@@ -242,7 +242,9 @@ class Injector:
         return InjectionError(
             f'cannot see which file a {question.call.syscall} call of "{self.engine.service}" '
             f"is about: {error.strerror}",
-            "The process changed its user or made itself non-dumpable, or a container forbids "
-            "pidfd_getfd. Run Faultbox as root with CAP_SYS_PTRACE (in Docker: --cap-add "
-            "SYS_PTRACE).",
+            "The calling thread does not share the first thread's descriptors: use Linux 6.9."
+            if error.errno == ERRNOS["EOPNOTSUPP"]
+            else "The process changed its user or made itself non-dumpable, or a container or "
+            "Yama's ptrace_scope forbids looking. Run Faultbox as root with CAP_SYS_PTRACE (in "
+            "Docker: --cap-add SYS_PTRACE).",
         )

@@ -43,6 +43,13 @@ def bare_32(programs):
     return program
 
 
+def has_thread_pidfds():
+    with contextlib.suppress(OSError):
+        os.close(os.pidfd_open(os.getpid(), os.O_EXCL))
+        return True
+    return False
+
+
 class Questions(queue.Queue):
     asked = queue.Queue.put
 
@@ -65,6 +72,19 @@ def test_no_exec():
 """
     spec = UNWATCHED + service(edge_server, more='rand = "seeded"') + test
     project.run_spec(spec, "--no-bundle").expect(0)
+
+
+def test_a_descriptor_is_borrowed_or_missed_aloud_once_the_first_thread_has_ended(
+    project, edge_server
+):
+    test = """
+def test_short():
+    app.send(data = "retire")
+    fault(app, write = short(1), run = lambda: app.send(data = "write"))
+    assert_true(events(type = "syscall", decision = "short*"))
+"""
+    found = project.run_spec(UNWATCHED + service(edge_server) + test, "--no-bundle").test()
+    assert found["outcome"] == ("passed" if has_thread_pidfds() else "errored"), found["reason"]
 
 
 def test_the_tracer_keeps_an_old_answer_from_the_thread_that_took_over_an_id(servers, edge_server):

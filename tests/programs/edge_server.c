@@ -16,7 +16,8 @@
 
 /* In a static build, this is at the same address after an exec. */
 static long drawn[3];
-static _Atomic long result;
+static _Atomic long result, retiring;
+static pthread_t first;
 static sem_t wanted;
 
 static long perform(const char *job)
@@ -26,6 +27,10 @@ static long perform(const char *job)
         return 10; /* What the tests take for a healthy answer. */
     if (!strcmp(job, "draw"))
         return sem_post(&wanted);
+    if (!strcmp(job, "retire")) {
+        retiring = 1;
+        return sem_post(&wanted) || pthread_join(first, NULL);
+    }
     if (!strcmp(job, "exec"))
         return execl("/proc/self/exe", "edge_server", NULL);
     if (!strcmp(job, "drawn"))
@@ -68,9 +73,10 @@ int main(int count, char **arguments)
             return 1;
     }
     pthread_t thread;
+    first = pthread_self();
     sem_init(&wanted, 0, 0);
     pthread_create(&thread, NULL, serve, count > 1 ? NULL : "");
-    for (;;)
-        if (!sem_wait(&wanted))
-            result = syscall(SYS_getrandom, drawn, sizeof drawn, 0) < 0 ? -errno : (long)sizeof drawn;
+    while (!sem_wait(&wanted) && !retiring)
+        result = syscall(SYS_getrandom, drawn, sizeof drawn, 0) < 0 ? -errno : (long)sizeof drawn;
+    pthread_exit(NULL);
 }

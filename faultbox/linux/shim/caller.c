@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
@@ -135,18 +136,37 @@ long status_field(pid_t tid, const char *field)
     return line ? atol(line + strlen(field)) : -1;
 }
 
-int copy_descriptor(pid_t tid, int fd)
+static int copy_through(int pidfd, int fd)
 {
-    const int thread = O_EXCL; /* PIDFD_THREAD, from Linux 6.9 */
-    int pidfd = syscall(SYS_pidfd_open, tid, thread);
-    if (pidfd < 0)
-        pidfd = syscall(SYS_pidfd_open, status_field(tid, "\nTgid:"), 0);
     if (pidfd < 0)
         return -1;
     int copy = syscall(SYS_pidfd_getfd, pidfd, fd, 0), error = errno;
     close(pidfd);
     errno = error;
     return copy;
+}
+
+int copy_descriptor(pid_t tid, int fd)
+{
+    const int thread = O_EXCL; /* PIDFD_THREAD, from Linux 6.9 */
+    int pidfd = syscall(SYS_pidfd_open, tid, thread);
+    if (pidfd >= 0)
+        return copy_through(pidfd, fd);
+    /* The first thread's table will do, unless that thread has ended or the caller has its own. */
+    char link[32];
+    struct stat wanted, found;
+    snprintf(link, sizeof link, "%d/fd/%d", tid, fd);
+    int copy = copy_through(syscall(SYS_pidfd_open, status_field(tid, "\nTgid:"), 0), fd), error = errno;
+    if (fstatat(proc, link, &wanted, 0))
+        error = errno == ENOENT ? EBADF : errno;
+    else if (copy >= 0 && !fstat(copy, &found) && found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino)
+        return copy;
+    else if (copy >= 0 || error != EPERM)
+        error = ENOTSUP;
+    if (copy >= 0)
+        close(copy);
+    errno = error;
+    return -1;
 }
 
 bool is_udp_socket(pid_t tid, int fd)
