@@ -33,9 +33,8 @@ class AddressBook:
 
     def add(self, interface: Interface, hosts: Iterable[str], port: int | None = None) -> None:
         for host in hosts:
-            self._interfaces[Address(transport_of(interface), host, port or interface.port)] = (
-                interface
-            )
+            address = Address(transport_of(interface), host, port or interface.port)
+            self._interfaces[address] = interface
 
     def interface_at(self, address: Address | None) -> Interface | None:
         return self._interfaces.get(address) if address else None

@@ -8,7 +8,7 @@ _FIELDS = ("data_dir", "spec_dir", "cwd", "temp_dir")
 _ANONYMOUS = re.compile(r"(socket|pipe):\[\d+\]")
 _PROCESS_FOLDER = re.compile(r"^/proc/\d+(/task/\d+)?")
 # Such names hold a pid or random letters, and would make a new decision point in every run.
-_TEMPORARY_NAME = re.compile(r"(?<![a-z])(?:tmp|temp(?![a-z]))|^#\d+$", re.IGNORECASE)
+TEMPORARY_NAME = re.compile(r"(?<![a-z])(?:tmp|temp(?![a-z]))|^#(?=\d+$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Places:
         for name, folder in (("$DATA", self.data), ("$SPEC", self.spec)):
             if is_inside(path, folder):
                 parts = path[len(folder) :].split("/")
-                return name + "/".join("$TEMP" if _TEMPORARY_NAME.search(p) else p for p in parts)
+                return name + "/".join("$TEMP" if TEMPORARY_NAME.search(p) else p for p in parts)
         if is_inside(path, self.temporary):
             return "$TEMP"
         return _PROCESS_FOLDER.sub("/proc/self", path)

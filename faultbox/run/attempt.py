@@ -1,19 +1,16 @@
-"""One test's life: start the services, run the body, stop them, and give a verdict."""
+"""One test's life: start the services, run the body, stop them, and gather the result."""
 
 import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import astuple, replace
 
 from faultbox.linux.files import remove_tree
 from faultbox.model.callback import Callback
-from faultbox.model.errors import Code, FaultboxError, LaunchError
+from faultbox.model.errors import FaultboxError, LaunchError
 from faultbox.model.leaves import Leaf
 from faultbox.model.results import (
-    Assertion,
     Cell,
-    Diagnostic,
     Outcome,
     RunOptions,
     SyscallSummary,
@@ -21,14 +18,14 @@ from faultbox.model.results import (
     TestResult,
     Verdict,
 )
-from faultbox.model.services import DATA_DIR_PLACEHOLDER
 from faultbox.model.suite import TestCase
 from faultbox.run.callbacks import Callbacks
+from faultbox.run.conclusion import Conclusion, without_folders
 from faultbox.run.detection import Leaks
-from faultbox.run.ending import Ending, diagnostic_of, errored
+from faultbox.run.ending import Ending
 from faultbox.run.live import LiveTest
 from faultbox.run.search.injection import arm_injected
-from faultbox.run.stack import Stack, last_words
+from faultbox.run.stack import Stack
 from faultbox.spec import Evaluation, Spec
 from faultbox.targets.base import Surroundings, Target
 
@@ -139,79 +136,28 @@ class Attempt:
 
     def _result(self, test: TestCase, duration_ms: int) -> TestResult:
         around, live = self._surroundings, self._live
-        judgement = self._leaks.judge()
-        verdict = self._unless_bypassed(test, judgement.applied_to(self._final_verdict()))
+        conclusion = Conclusion(
+            test,
+            live,
+            self._stack.ready,
+            self._leaks.judge(),
+            self._ending.error,
+            self._doubts,
+            self._options.require_faults,
+        )
+        verdict = conclusion.verdict(self._verdict)
         return TestResult(
             name=self._leaf.name,
             seed=around.choices.seed,
-            verdict=self._without_folders(verdict),
+            verdict=without_folders(verdict, around),
             duration_ms=duration_ms,
             events_path=around.events.path,
             assertions=live.assertions,
             logs=[log for target in self._stack.started for log in target.save_logs()],
             faults=[*live.windows.reports(), *(cut.report() for cut in live.step_cuts)],
             syscall_summary=self._summaries,
-            diagnostics=[*self._diagnostics(verdict), *judgement.diagnostics(verdict)],
+            diagnostics=list(conclusion.diagnostics(verdict)),
             choices=around.choices.made,
             stepped=dict(live.stepped),
             telemetry=self._leaks.telemetry(),
         )
-
-    def _final_verdict(self) -> Verdict:
-        if self._ending.error:
-            return errored(self._ending.error)
-        if self._verdict.outcome is Outcome.PASSED and (unmet := self._live.picker.unmet):
-            reason = f'--test names the choice "{unmet[0]}", which the test never came to'
-            return Verdict(Outcome.ERRORED, reason, "error")
-        if self._verdict.outcome is Outcome.PASSED and self._doubts:
-            return Verdict(Outcome.INCONCLUSIVE, self._doubts[0], "error")
-        if self._verdict.outcome is Outcome.PASSED and self._options.require_faults:
-            for location, idle in self._live.windows.idle_rules():
-                reason = f"{idle.message}, and --require-faults is on"
-                return Verdict(Outcome.FAILED, reason, "assertion", location)
-        return self._verdict
-
-    def _unless_bypassed(self, test: TestCase, verdict: Verdict) -> Verdict:
-        if verdict.outcome is Outcome.PASSED and test.require_faults_fire:
-            for location, idle in self._live.windows.idle_rules():
-                return Verdict(Outcome.FAULT_BYPASSED, idle.message, location=location)
-        return verdict
-
-    def _diagnostics(self, verdict: Verdict) -> Iterator[Diagnostic]:
-        if self._ending.error:
-            yield diagnostic_of(self._ending.error)
-        for target in self._stack.ready:
-            name, crashed = target.service.name, target.crashed
-            if not crashed.done() or crashed.exception():
-                continue
-            if crashed.result().status or target.service.interfaces:
-                message = f'service "{name}" {crashed.result()} during the test'
-                lines = last_words(target).lstrip()
-                yield Diagnostic("warning", Code.SERVICE_CRASHED, message, lines, name)
-        yield from (idle for _, idle in self._live.windows.idle_rules())
-        yield from self._live.diagnostics
-        for doubt in self._live.proxying.doubts:
-            if doubt != verdict.reason:
-                yield Diagnostic("warning", Code.RULE_BYPASSED, doubt)
-        if verdict.outcome is Outcome.PASSED and not self._live.assertions:
-            yield Diagnostic(
-                "warning",
-                Code.TEST_NO_ASSERTIONS,
-                "the test asserts nothing",
-                "Check a result with assert_eq, assert_true or assert_eventually.",
-            )
-
-    def _without_folders(self, verdict: Verdict) -> Verdict:
-        """Data folders are new in each run, and a failure must read the same in all of them."""
-        around = self._surroundings
-        folders = [str(around.data_of(each)) for each in around.suite.services.values()]
-
-        def portable(text: str) -> str:
-            for folder in sorted(folders, key=len, reverse=True):
-                text = text.replace(folder, DATA_DIR_PLACEHOLDER)
-            return text
-
-        failed = verdict.assertion
-        if failed:
-            failed = Assertion(*map(portable, astuple(failed)))
-        return replace(verdict, reason=portable(verdict.reason), assertion=failed)

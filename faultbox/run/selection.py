@@ -38,7 +38,7 @@ def select_leaves(leaves: Sequence[Leaf], patterns: Sequence[str]) -> list[Leaf]
         else:
             rest.append(pattern)
     planned = select(by_name, rest) if rest or not patterns else []
-    return [*(by_name[name] for name in planned), *unplanned]
+    return [*(by_name[name] for name in planned), *dict.fromkeys(unplanned)]
 
 
 def _spellings(name: str) -> set[str]:

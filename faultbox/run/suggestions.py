@@ -1,13 +1,13 @@
 """A test to paste for each dependency that none faults."""
 
 import itertools
-import json
 import re
 from collections.abc import Sequence
 
 from faultbox.model.mocks import Mock
-from faultbox.model.services import Interface, Service
+from faultbox.model.services import Service
 from faultbox.model.sources import Remote
+from faultbox.model.spelling import attribute, quoted
 from faultbox.run.dependency_coverage import Dependency
 from faultbox.spec import Spec
 from faultbox.spec.review import service_variables
@@ -35,7 +35,7 @@ class _Writer:
         ours, theirs = self._expression(caller, loads), self._expression(callee, loads)
         if callee.interfaces:
             source = "" if isinstance(caller.source, Mock | Remote) else f", source = {ours}"
-            fault = f"{_interface(theirs, callee.interfaces[0])}, drop(){source}"
+            fault = f"{attribute(theirs, callee.interfaces[0].name)}, drop(){source}"
         elif callee.seccomp:
             fault = f'{theirs}, write = deny("EIO")'
         else:
@@ -56,7 +56,7 @@ class _Writer:
         if variable.file == self._root:
             return variable.name + variable.lookup
         alias = self._fresh(variable.name)
-        loads.append(f'load({_quoted(variable.file)}, {alias} = "{variable.name}")')
+        loads.append(f'load({quoted(variable.file)}, {alias} = "{variable.name}")')
         return alias + variable.lookup
 
     def _fresh(self, wanted: str) -> str:
@@ -71,18 +71,8 @@ def _scenario(caller: Service, expression: str, callee: Service) -> list[str]:
     task = f"Make a request of {caller.name} that needs {callee.name}, and assert on the answer."
     web = next((each for each in caller.interfaces if each.protocol == "http"), None)
     if web is None:
-        return [f"fail({_quoted(task)})"]
+        return [f"fail({quoted(task)})"]
     return [
         f"# Use a path that needs {callee.name}, and the status that is right without it.",
-        f'assert_eq({_interface(expression, web)}.get(path = "/").status, 503)',
+        f'assert_eq({attribute(expression, web.name)}.get(path = "/").status, 503)',
     ]
-
-
-def _interface(service: str, interface: Interface) -> str:
-    if interface.name.isidentifier() and interface.name.isascii():
-        return f"{service}.{interface.name}"
-    return f"getattr({service}, {_quoted(interface.name)})"
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -5,7 +5,6 @@ in a function that takes what it loads and returns what it defines.
 """
 
 import io
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from functools import cached_property
 
 import starlark
 
+from faultbox.model.spelling import quoted
 from faultbox.spec.parsing import ParsedFile
 
 # How many lines the wrapper puts before the file's first.
@@ -57,10 +57,10 @@ class WrappedFile:
     def _program(self, body: str, exported: set[str]) -> starlark.AstModule:
         imports = self._imports
         exports = ", ".join(f'"{name}": {name}' for name in sorted(exported))
-        arguments = ", ".join(f'_files[{_quoted(f)}]["{name}"]' for f, name in imports.values())
+        arguments = ", ".join(f'_files[{quoted(f)}]["{name}"]' for f, name in imports.values())
         return self.parsed.parse(
             f"def _file({', '.join(imports)}):\n{body}\n return {{{exports}}}\n"
-            f"_files[{_quoted(self.parsed.name)}] = _file({arguments})\n",
+            f"_files[{quoted(self.parsed.name)}] = _file({arguments})\n",
             WRAPPER_LINES,
         )
 
@@ -89,7 +89,3 @@ def _lone_tests(parsed: ParsedFile) -> Iterator[tuple[str, int, int]]:
         match [token.text for token in lines[first].tokens[:4]]:
             case ["def", name, "(", ")"] if name.startswith("test_") and mentions[name] == 1:
                 yield name, lines[first].tokens[0].place, lines[after - 1].tokens[-1].place + 1
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -1,6 +1,5 @@
 """Rules that a record of choices arms beside the test's own. Their text form is JSON."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +15,7 @@ from faultbox.model.protocol_rules import Drop, DropReply, Error, ProtocolFault,
 from faultbox.model.results import Choices
 from faultbox.model.rules import Action, Deny, PowerCut, Record, Short, SyscallRule
 from faultbox.model.services import Interface, Service
+from faultbox.model.spelling import attribute, quoted
 from faultbox.model.suite import Suite
 from faultbox.protocols import codec
 from faultbox.run.live import LiveTest
@@ -64,8 +64,8 @@ class CallInjection(_Injection, frozen=True, tag="syscall"):
 
     def starlark(self) -> str:
         special = {SHORT: (SHORT, ["1"]), POWER_CUT: (POWER_CUT, [])}
-        name, words = special.get(self.action, ("deny", [_quoted(self.action)]))
-        words += [f"path = {_quoted(self.path)}"] if self.path else []
+        name, words = special.get(self.action, ("deny", [quoted(self.action)]))
+        words += [f"path = {quoted(self.path)}"] if self.path else []
         words += [f"to = {_reference(*self.to)}"] if self.to else []
         action = f"{name}({', '.join(words)}, nth = {self.nth})"
         return f"fault_start({_variable(self.service)}, {self.syscall} = {action})"
@@ -96,7 +96,7 @@ class RequestInjection(_Injection, frozen=True, tag="request"):
 
     def starlark(self) -> str:
         words = [
-            *(f"{name} = {_quoted(glob)}" for name, glob in self.matchers),
+            *(f"{name} = {quoted(glob)}" for name, glob in self.matchers),
             f"nth = {self.nth}",
         ]
         rule = f"{self.action}({', '.join(words)})"
@@ -173,15 +173,9 @@ def _gone(what: str) -> SpecError:
     return SpecError(f"the spec has no {what}, which a recorded fault names", "Sweep it again.")
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _variable(service: str) -> str:
     return re.sub(r"\W|^(?=\d)", "_", service)
 
 
 def _reference(service: str, interface: str) -> str:
-    if interface.isidentifier():
-        return f"{_variable(service)}.{interface}"
-    return f"getattr({_variable(service)}, {_quoted(interface)})"
+    return attribute(_variable(service), interface)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from faultbox.faults import globs
 from faultbox.model.families import members
-from faultbox.model.places import Places, is_inside
+from faultbox.model.places import TEMPORARY_NAME, Places, is_inside
 from faultbox.model.protocol_rules import Error
 from faultbox.model.results import Choices, TestResult
 from faultbox.model.services import DATA_DIR_PLACEHOLDER, Interface
@@ -45,7 +45,6 @@ _CONNECT_ERRORS = ("ECONNREFUSED", "ETIMEDOUT")
 # Programs also open and read their code and settings, which are not their data.
 _READING = ("open", "read")
 _KEYWORD_OF = {syscall: keyword for keyword in _FILE_ERRORS for syscall in members(keyword)}
-_TEMPORARY_NAME = re.compile(r"(?<![a-z])(?:tmp|temp(?![a-z]))|^#(?=\d+)", re.IGNORECASE)
 # A part of a URL's path that looks like an id, which may be another in the next run.
 _ID = re.compile(r"(?<=/)(?:\d+|(?=[^/]*\d)[^/]{8,})(?=/|$)|\.\.\.$")
 
@@ -215,7 +214,7 @@ def _glob(path: str, places: Places) -> str:
 
 
 def _name_glob(name: str) -> str:
-    if (mark := _TEMPORARY_NAME.search(name)) and mark[0] != name:
+    if (mark := TEMPORARY_NAME.search(name)) and mark[0] != name:
         return f"*{mark[0]}*"
     return re.sub(r"[*?\\]", r"\\\g<0>", name)
 
