@@ -1,5 +1,6 @@
 """One Compose service as a container's keywords."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ class Conversion:
         self._build = Section(f"{service.name}: build", options)
         self._context = file.folder / self._build.text("context")
         self._recipe = self._context / (self._build.text("dockerfile") or "Dockerfile")
-        self.dockerfile = read_text(self._recipe) if build and self._recipe.is_file() else ""
+        self.dockerfile = read_text(self._recipe) if build and os.path.isfile(self._recipe) else ""
 
     def keywords(self) -> dict[str, Any]:
         service = self._service
@@ -38,7 +39,7 @@ class Conversion:
         outside: dict[str, str] = {}
         for entry in service.entries("env_file"):
             path = self._file.folder / (entry if isinstance(entry, str) else entry.text("path"))
-            if isinstance(entry, str) or entry.text("required") != "false" or path.exists():
+            if isinstance(entry, str) or entry.text("required") != "false" or os.path.exists(path):
                 outside |= variables.env_file(path)
         env: dict[str, str] = {}
         for name, value in service.pairs("environment").items():
@@ -102,11 +103,14 @@ class Conversion:
                 source, target = entry.text("source"), entry.text("target")
                 is_path = entry.text("type") == "bind"
                 read_only = entry.text("read_only").lower() == "true"
-            path = self._file.folder / Path(source).expanduser()
-            host = str(path) if source.startswith(("/", "~")) else relative(path, self._folder)
+            # Unlike Path's methods, these take any text for a path.
+            path = self._file.folder / os.path.expanduser(source)
+            host = str(path) if os.path.exists(path) else ""
+            if host and not source.startswith(("/", "~")):
+                host = relative(path, self._folder)
             if not is_path:
                 self._note(f"the volume at {target} is left out, so that each test starts afresh")
-            elif not path.exists() or host in volumes:
+            elif not host or host in volumes:
                 self._note(f"{target} is left out: {source} does not exist, or is mounted twice")
             else:
                 volumes[host] = f"{target}:ro" if read_only else target

@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
     except UnicodeDecodeError:
         text = "\0"
+    except ValueError:
+        raise UsageError(
+            "cannot read a file whose path holds a secret's variable, or is not UTF-8",
+            "Write the path out.",
+        ) from None
     if not is_plain(text):
         raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.")
     return text
