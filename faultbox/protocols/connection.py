@@ -11,12 +11,17 @@ from contextlib import asynccontextmanager
 
 from faultbox.protocols.endpoint import Endpoint
 
-MAX_ANSWER_BYTES = 16 * 1024 * 1024
+_MAX_ANSWER_BYTES = 16 * 1024 * 1024
 CLOSED_EARLY = "connection closed before the answer was complete"
 
 
 class ExchangeError(Exception):
     """The service did not give an answer. The text has no port, pid or time in it."""
+
+
+def check_answer_size(received: int) -> None:
+    if received > _MAX_ANSWER_BYTES:
+        raise ExchangeError(f"the answer is larger than {_MAX_ANSWER_BYTES >> 20} MB")
 
 
 class Connection:
@@ -35,8 +40,7 @@ class Connection:
         """The next bytes, or none once the peer has closed."""
         data = await self._reader.read(64 * 1024)
         self._received += len(data)
-        if self._received > MAX_ANSWER_BYTES:
-            raise ExchangeError(f"the answer is larger than {MAX_ANSWER_BYTES >> 20} MB")
+        check_answer_size(self._received)
         return data
 
 

@@ -198,12 +198,17 @@ def test_what_cannot_be_followed_passes_and_is_reported(sent, replies):
         assert wire.why
 
 
+def aggregate(kind, items):
+    key = b"+key\r\n" * (kind == "%")
+    return f"{kind}{len(items)}\r\n".encode() + b"".join(key + item for item in items)
+
+
 WORDS = st.lists(
     st.sampled_from([b"\r\n", b"*1", b"$2", b"\xff", b"k", b"v" * 49]), max_size=4
 ).map(b"".join)
 VALUES = st.recursive(
     WORDS.map(bulk) | st.sampled_from([OK, b":-1\r\n", b"$-1\r\n", b"*-1\r\n", b"_\r\n", OOM]),
-    lambda inner: st.lists(inner, max_size=4).map(lambda x: b"*%d\r\n" % len(x) + b"".join(x)),
+    lambda inner: st.builds(aggregate, st.sampled_from("*~%"), st.lists(inner, max_size=4)),
     max_leaves=8,
 )
 CUTS = st.lists(st.integers(0, 400), max_size=8).map(sorted)

@@ -11,7 +11,7 @@ from typing import Any
 from pg8000 import converters, core, exceptions
 from scramp import ScramException
 
-from faultbox.protocols.connection import CLOSED_EARLY, MAX_ANSWER_BYTES, ExchangeError, describe
+from faultbox.protocols.connection import CLOSED_EARLY, ExchangeError, check_answer_size, describe
 from faultbox.protocols.postgres.login import Login
 
 
@@ -59,8 +59,7 @@ class _Stream:
         if not data:
             raise ExchangeError(CLOSED_EARLY)
         self._received += len(data)
-        if self._received > MAX_ANSWER_BYTES:
-            raise ExchangeError(f"the answer is larger than {MAX_ANSWER_BYTES >> 20} MB")
+        check_answer_size(self._received)
         return data
 
     def close(self) -> None:

@@ -48,7 +48,10 @@ class RedisConversation:
             session.lost_track = _NOT_RESP
         if session.lost_track and not session.is_over:
             out += (self._take_held(), data[at:])
-        self._send(out)
+        self._forward(out)
+        self._ledger.settle()
+        if session.lost_track:
+            self._give_up_when_settled()
 
     def from_server(self, data: bytes) -> None:
         try:
@@ -62,8 +65,7 @@ class RedisConversation:
                 self._give_up_when_settled()
 
     def client_ended(self) -> None:
-        if held := self._take_held():
-            self._wire.to_server(held)
+        self._forward([self._take_held()])
 
     def server_ended(self) -> None:
         self._ledger.release()
@@ -122,8 +124,7 @@ class RedisConversation:
         self._verdict = None
         if self._reader and not self._session.lost_track:
             self._carry_out(self._reader, out)
-        if data := b"".join(out):
-            self._wire.to_server(data)
+        self._forward(out)
         self.from_client(rest)
 
     def _take_held(self) -> bytes:
@@ -131,12 +132,9 @@ class RedisConversation:
         self._held.clear()
         return held
 
-    def _send(self, out: list[bytes]) -> None:
+    def _forward(self, out: list[bytes]) -> None:
         if data := b"".join(out):
             self._wire.to_server(data)
-        self._ledger.settle()
-        if self._session.lost_track:
-            self._give_up_when_settled()
 
     def _give_up_when_settled(self) -> None:
         """Faults that have already fired must still reach the client."""
