@@ -4,14 +4,14 @@ import ctypes
 import errno
 import os
 
-from faultbox.linux import syscalls
+from faultbox.linux import libc
 from faultbox.linux.carrier import Question
-from faultbox.linux.procfs import ProcFS
+from faultbox.linux.procfs import GONE, ProcFS
 from faultbox.model.operands import ABSENT, OPERANDS, Operand
 
 _AT_FDCWD = -100
 _PATH_MAX = 4096
-_libc = ctypes.CDLL(None, use_errno=True)
+_PIDFD_THREAD = os.O_EXCL
 
 
 def complete(proc: ProcFS, question: Question, with_descriptor: bool) -> None:
@@ -47,17 +47,28 @@ def _path(proc: ProcFS, question: Question, operand: Operand) -> bytes:
 
 
 def borrow(proc: ProcFS, thread: int, fd: int) -> int | None:
+    """None if the thread or its descriptor is gone. Raises PermissionError if out of reach."""
     try:
-        handle = os.pidfd_open(int(proc.status(thread, "Tgid")[0]))
-    except (FileNotFoundError, ProcessLookupError):
+        handle = _pidfd(proc, thread)
+    except GONE:
         return None
-    copy: int = _libc.syscall(syscalls.numbers()["pidfd_getfd"], handle, fd, 0)
-    os.close(handle)
-    if copy < 0 and ctypes.get_errno() not in (errno.EBADF, errno.ESRCH):
-        raise PermissionError
-    if copy < 0 and os.path.lexists(proc.path(f"{thread}/fd/{fd}")):
-        raise PermissionError  # The first thread, whose table was searched, has ended.
-    return copy if copy >= 0 else None
+    try:
+        return libc.syscall("pidfd_getfd", handle, fd, 0)
+    except OSError as error:
+        is_gone = error.errno in (errno.EBADF, errno.ESRCH)
+        if is_gone and not os.path.lexists(proc.path(f"{thread}/fd/{fd}")):
+            return None
+        raise PermissionError from error
+    finally:
+        os.close(handle)
+
+
+def _pidfd(proc: ProcFS, thread: int) -> int:
+    """Before Linux 6.9, only the first thread has one."""
+    try:
+        return os.pidfd_open(thread, _PIDFD_THREAD)
+    except OSError:
+        return os.pidfd_open(int(proc.status(thread, "Tgid")[0]))
 
 
 def _int(argument: int) -> int:

@@ -1,12 +1,12 @@
 """Another process's network namespace."""
 
 import contextlib
-import ctypes
 import os
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+from faultbox.linux import libc
 from faultbox.linux.procfs import ProcFS
 from faultbox.linux.sockets import host_text
 
@@ -25,7 +25,7 @@ class NetworkNamespace:
         handle = proc.open(f"{pid}/ns/net")
         self._inside = ThreadPoolExecutor(1, "netns")
         try:
-            self._inside.submit(_enter, handle).result()
+            self._inside.submit(libc.call, "setns", handle, _CLONE_NEWNET).result()
         except OSError:
             self.close()
             raise
@@ -49,8 +49,3 @@ def addresses_of(proc: ProcFS, pid: int) -> set[str]:
         rows = proc.read(f"{pid}/net/if_inet6").decode(errors="replace").splitlines()
         found.update(host_text(bytes.fromhex(row.split()[0])) for row in rows)
     return found
-
-
-def _enter(handle: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).setns(handle, _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -5,7 +5,10 @@ import os
 from functools import lru_cache
 from typing import NamedTuple
 
+from faultbox.linux import libc
 from faultbox.linux.syscalls import libseccomp, numbers
+
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 1 << 3, 1 << 5
 
 
 class Condition(NamedTuple):
@@ -17,6 +20,15 @@ class Condition(NamedTuple):
     value: int = 0
     # Another argument, which must not be zero; -1 for none.
     not_null: int = -1
+
+
+def calls_outlast_signals() -> bool:
+    """The kernel checks the flags before it finds that there is no filter to install."""
+    try:
+        libc.syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, None)
+    except OSError as error:
+        return error.errno == errno.EFAULT
+    return False
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from faultbox.faults.rule_text import parse_rule
-from faultbox.linux import capabilities, syscalls
+from faultbox.linux import capabilities, seccomp, syscalls
 from faultbox.linux.shim_link import shim_path
 from faultbox.linux.watch.watching import Watching
 from faultbox.model.errors import FaultboxError
@@ -59,6 +59,13 @@ def _descriptors(subject: str) -> Finding:
     return Finding(subject, "limited", "these, and protocol faults, are errors", fix)
 
 
+def _signals(subject: str) -> Finding:
+    if seccomp.calls_outlast_signals():
+        return Finding(subject, "ok", "a call that Faultbox holds is not interrupted")
+    detail = "a signal makes a held call start over, and a short write may then happen twice"
+    return Finding(subject, "limited", detail, "Use Linux 5.19 or later.")
+
+
 def _other_users(subject: str) -> Finding:
     if capabilities.has("CAP_SYS_PTRACE"):
         return Finding(subject, "ok", "CAP_SYS_PTRACE is held")
@@ -100,6 +107,7 @@ _CHECKS: dict[str, Callable[[str], Finding]] = {
     "libseccomp": _libseccomp,
     "syscall faults": _faults,
     "short() and to=": _descriptors,
+    "signals": _signals,
     "other users": _other_users,
     "isolation": _isolation,
 }

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from faultbox.linux.carrier import Carrier, Question
+from faultbox.linux.procfs import GONE
 from faultbox.linux.seccomp import Condition
 from faultbox.linux.socket_table import sockets_of
 from faultbox.linux.transfers import SENDS, Transfer
@@ -170,7 +171,7 @@ class Redirector:
                 answer = (0, 1)
             elif not may_go:
                 answer = (0, len(payload))
-        except (FileNotFoundError, ProcessLookupError):
+        except GONE:
             pass  # The caller is gone.
         finally:
             own.close()

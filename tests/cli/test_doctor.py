@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 
@@ -9,6 +10,8 @@ from tests.support import need_program
 def test_doctor_tries_a_real_fault(project):
     report = project.faultbox("doctor").expect(0).stdout
     assert re.search(r"^syscall faults +ok ", report, re.M) and "missing" not in report
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    assert re.search(rf"^signals +{'ok' if release >= (5, 19) else 'limited'} ", report, re.M)
 
 
 def test_doctor_names_the_fix_for_a_missing_capability():

@@ -14,11 +14,12 @@ from faultbox.linux.seccomp import build_filter
 from faultbox.linux.watch.feed import ask_about
 from faultbox.targets.launcher import LocalShim
 from tests.attach.running import MECHANISMS, UNWATCHED, Servers, vdso_of
-from tests.leaks.specs import actor, outcome, sending, service
+from tests.leaks.specs import VIOLATION, actor, outcome, sending, service
 from tests.support import need, wait_until
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the programs are for x86")
 
+TEST_ENDED = ("test", "--format", "json", "--no-bundle", "--test", "ended")
 BARE = ("-nostdlib", "-fno-stack-protector", "-fno-pie")
 
 
@@ -149,6 +150,8 @@ def test_a_program_without_libc_is_a_gap(project, programs):
     outcomes = [outcome(run, name) for name in ("ended", "running", "starting", "failed_exec")]
     assert outcomes == ["inconclusive", "inconclusive", "passed", "passed"]
     assert "without a C library" in run.stderr
+    hidden = project.faultbox(*TEST_ENDED, env={"FAULTBOX_VDSO": "hide"})
+    assert outcome(hidden, "ended") == VIOLATION
 
 
 def test_a_relaunch_leaves_no_listener_and_no_thread():

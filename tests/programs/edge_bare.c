@@ -1,13 +1,13 @@
 /* A program without libc. With an argument it sleeps. Otherwise it exits, and unless it was built
- * with -m32, first reads the wall clock through the vDSO. */
+ * with -m32, first reads the wall clock through the vDSO if there is one. */
 #ifdef __i386__
 enum { EXIT = 1, PAUSE = 29 };
-#define CALL(number) __asm__ volatile("int $0x80" ::"a"(number), "b"(0))
+#define CALL(number) __asm__ volatile("mov %0, %%eax; int $0x80" ::"i"(number), "b"(0) : "eax")
 __asm__(".globl _start; _start: push %esp; call start");
 #else
 #include <elf.h>
-enum { EXIT = 60, PAUSE = 34 };
-#define CALL(number) __asm__ volatile("syscall" ::"a"(number), "D"(0))
+enum { EXIT = 60, PAUSE = 34, TIME = 201 };
+#define CALL(number) __asm__ volatile("mov %0, %%eax; syscall" ::"i"(number), "D"(0) : "rax", "rcx", "r11")
 __asm__(".globl _start; _start: mov %rsp, %rdi; call start");
 
 static long read_clock(char *vdso)
@@ -30,9 +30,12 @@ void start(long *stack)
         CALL(PAUSE);
 #ifndef __i386__
     for (stack += *stack + 2; *stack++;) {}
-    for (; *stack != AT_NULL; stack += 2)
-        if (*stack == AT_SYSINFO_EHDR)
-            read_clock((char *)stack[1]);
+    while (*stack != AT_NULL && *stack != AT_SYSINFO_EHDR)
+        stack += 2;
+    if (*stack == AT_NULL)
+        CALL(TIME);
+    else
+        read_clock((char *)stack[1]);
 #endif
     CALL(EXIT);
 }

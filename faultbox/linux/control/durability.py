@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from faultbox.linux.carrier import Carrier, Question
+from faultbox.linux.procfs import GONE
 from faultbox.linux.seccomp import Condition
 from faultbox.linux.transfers import Transfer
 from faultbox.linux.watch.feed import ask_about
@@ -120,7 +121,7 @@ class Durability:
                     self._on_removal(question.call.paths)
                 else:
                     self._on_descriptor(question)
-        except (FileNotFoundError, ProcessLookupError, NotADirectoryError):
+        except (*GONE, NotADirectoryError):
             pass  # The caller or its file is gone.
         except OSError as error:
             message = f"what a service has made durable cannot be tracked: {error.strerror}"

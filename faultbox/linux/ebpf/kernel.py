@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Iterator, Mapping
 
-from faultbox.linux import syscalls
+from faultbox.linux import libc
 from faultbox.linux.ebpf.bytecode import MapShape
 
 _MAP_CREATE, _LOOKUP, _UPDATE, _DELETE, _PROG_LOAD, _GET_INFO, _OPEN_TRACEPOINT = (
@@ -22,7 +22,6 @@ _RAW_TRACEPOINT = 17
 _LOAD_MAP = b"\x18"
 _RECURSION_MISSES_AT = 208
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _bpf(command: int, layout: str, *fields: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
@@ -30,10 +29,7 @@ def _bpf(command: int, layout: str, *fields: int | bytes | ctypes.Array[ctypes.c
     held = [ctypes.create_string_buffer(f) if isinstance(f, bytes) else f for f in fields]
     values = (each if isinstance(each, int) else ctypes.addressof(each) for each in held)
     attributes = ctypes.create_string_buffer(struct.pack(layout, *values), 160)
-    result: int = _libc.syscall(syscalls.numbers()["bpf"], command, attributes, len(attributes))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+    return libc.syscall("bpf", command, attributes, len(attributes))
 
 
 def _info(descriptor: int, size: int) -> bytes:

@@ -8,7 +8,7 @@ from faultbox.linux import sockets, syscalls
 from faultbox.linux.carrier import Question
 from faultbox.linux.ebpf.probe import Probe, ProcessIdentity
 from faultbox.linux.ebpf.records import Kind, Record
-from faultbox.linux.procfs import ProcFS
+from faultbox.linux.procfs import GONE, ProcFS
 from faultbox.linux.symbols import AddressSpace
 from faultbox.linux.watch import stacks
 from faultbox.linux.watch.feed import Feed
@@ -82,7 +82,7 @@ class EbpfFeed(Feed):
             )
 
     def _add_root(self, pid: int) -> None:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        with contextlib.suppress(*GONE):
             identity = ProcessIdentity(self.proc.namespace(pid, "pid"), self.proc.inner_id(pid))
             self._probe.add_root(self._number, identity)
 

@@ -5,6 +5,7 @@ import socket
 
 from faultbox.linux import inspection
 from faultbox.linux.process_tree import ProcessTree
+from faultbox.linux.procfs import GONE
 from faultbox.linux.socket_table import ESTABLISHED, sockets_of
 from faultbox.model.addresses import AddressBook
 from faultbox.model.services import Interface
@@ -13,7 +14,7 @@ from faultbox.model.services import Interface
 def count_direct(tree: ProcessTree, addresses: AddressBook, to: Interface, end_them: bool) -> int:
     """How many are left."""
     proc = tree.proc
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+    with contextlib.suppress(*GONE):
         found = sockets_of(proc, tree.root, "tcp")
         direct = {
             each.inode

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from faultbox.linux.network_namespace import NetworkNamespace
 from faultbox.linux.process_tree import ProcessTree
-from faultbox.linux.procfs import ProcFS
+from faultbox.linux.procfs import GONE, ProcFS
 from faultbox.model.errors import FaultboxError
 from faultbox.model.places import Places
 from faultbox.targets.attach.carrier import AttachedCarrier
@@ -36,7 +36,7 @@ class Hold:
                 self.tree = held.enter_context(contextlib.closing(ProcessTree(proc, shim or pid)))
             except PermissionError:
                 raise AttachError(f'"{name}" may not be inspected', how_to_inspect()) from None
-            except (FileNotFoundError, ProcessLookupError):
+            except GONE:
                 raise AttachError(f'"{name}" ended while Faultbox was attaching') from None
             self.carrier = AttachedCarrier(name, self.tree, self.process, on_error)
             held.callback(self.carrier.close)
