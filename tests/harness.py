@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tests.support import ROOT, need_program
+from tests.support import ROOT, need_descriptors, need_namespaces, need_program
 
 PROGRAMS = ROOT / "tests" / "programs"
 FAULTBOX = [sys.executable, "-m", "faultbox"]
@@ -65,6 +65,10 @@ class Project:
             text=True,
             timeout=timeout,
         )
+        if "cannot see which file" in done.stderr:
+            need_descriptors()
+        if "needs a network namespace" in done.stderr:
+            need_namespaces()
         return Run(done.returncode, done.stdout, done.stderr)
 
     def run_spec(self, spec, *args, **options):

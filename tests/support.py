@@ -1,13 +1,18 @@
 """Helpers that tests of every folder share."""
 
+import contextlib
 import itertools
 import os
 import shutil
 import socket
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
+
+from faultbox.linux import capabilities, inspection
+from faultbox.linux.procfs import ProcFS
 
 ROOT = Path(__file__).resolve().parent.parent
 ORIGINAL_BUNDLE = ROOT.parent / "shared" / "data" / "original-0.18.1-redis.fb"
@@ -35,7 +40,25 @@ def need_program(name):
 
 
 def need_root():
-    need(os.geteuid() == 0, "needs root")
+    """A container's root lacks these unless they are added."""
+    held = all(map(capabilities.has, ("CAP_SYS_ADMIN", "CAP_SYS_PTRACE")))
+    need(os.geteuid() == 0 and held, "needs root, with CAP_SYS_ADMIN and CAP_SYS_PTRACE")
+
+
+def need_descriptors():
+    """For short(), to= and protocol faults."""
+    with contextlib.closing(ProcFS.own()) as proc:
+        try:
+            inspection.borrow(proc, os.getpid(), -1)
+        except PermissionError:
+            need(False, "needs pidfd_getfd (in Docker: --cap-add SYS_PTRACE)")
+
+
+def need_namespaces():
+    """For --jobs."""
+    user = [] if capabilities.has("CAP_SYS_ADMIN") else ["--map-root-user"]
+    done = subprocess.run([need_program("unshare"), *user, "--net", "true"], capture_output=True)
+    need(done.returncode == 0, "needs CAP_SYS_ADMIN, or unprivileged user namespaces")
 
 
 def original_bundle():

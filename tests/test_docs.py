@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from faultbox.spec import load_spec
-from tests.support import ROOT, free_port
+from tests.support import ROOT, free_port, need_descriptors
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # What a fragment may use without defining it. Each may use those above it.
@@ -88,6 +88,7 @@ def test_relative_links_resolve(page):
 
 
 def test_the_tutorial(tmp_path):
+    need_descriptors()
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     port, failures = str(free_port()), []
     for block in blocks(ROOT / "docs" / "tutorial.md", "sh"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import FAULTBOX
-from tests.support import free_port, need_program, need_root, wait_until
+from tests.support import free_port, need_namespaces, need_program, need_root, wait_until
 from tests.targets.server import members
 
 # /meet answers once two servers have been asked; /block/NAME makes the folder NAME, and waits.
@@ -63,6 +63,7 @@ web = service("web", "{os.path.realpath(sys.executable)}", interface("main", "ht
 @pytest.fixture
 def blocked(project, write):
     """A run in which both workers are in the middle of a test."""
+    need_namespaces()
     write(BLOCKING)
     command = [*FAULTBOX, "test", "--jobs=2", "--bundle=run.fb"]
     (scratch := project.folder / "tmp").mkdir()

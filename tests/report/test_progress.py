@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.harness import FAULTBOX
+from tests.support import need_namespaces
 from tests.targets.server import FAILS, PASSES, printed, server
 
 
@@ -71,6 +72,8 @@ def screen_of(output):
 
 @pytest.mark.parametrize("jobs", ["1", "2"])
 def test_a_long_run_shows_live_progress_and_wipes_it(project, jobs):
+    if jobs != "1":
+        need_namespaces()
     project.write("faultbox.star", 'def test_a():\n    fail("no")\ndef test_b():\n    sleep("25s")')
     ours, theirs = pty.openpty()
     env = {**os.environ, "NO_COLOR": "1", "TERM": "xterm"}
