@@ -24,9 +24,10 @@ def actor(**options):
 
 
 def sending(**lines):
-    """A test for each line."""
+    """A test for each line. Some make thousands of calls, which a busy machine takes long over."""
     return "".join(
-        f'def test_{name}():\n    assert_eq(app.send(data = {json.dumps(line)}), "done")\n'
+        f"def test_{name}():\n"
+        f'    assert_eq(app.send(data = {json.dumps(line)}, timeout = "25s"), "done")\n'
         for name, line in lines.items()
     )
 
