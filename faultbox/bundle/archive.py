@@ -17,6 +17,7 @@ Entry = tuple[Member, Iterator[bytes]]
 
 CHUNK = 1 << 16
 _HEADER_BYTES = 1 << 14
+_MOST_PADDING = 16 * limits.MIB
 
 
 def walk_archive(path: Path) -> Generator[Entry, None, None]:
@@ -112,8 +113,10 @@ class _TarStream:
 
     def drain(self) -> bool:
         """Reads on to the checksum at the end. True if there was only padding."""
-        only_padding = True
+        only_padding, end = True, self._position + _MOST_PADDING
         while chunk := self.take(CHUNK):
+            if self._position > end:
+                return False
             only_padding = only_padding and not chunk.strip(b"\0")
         return only_padding
 

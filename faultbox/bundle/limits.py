@@ -10,5 +10,8 @@ UNPACKED_BYTES = 16 * 1024 * MIB
 MEMBERS = 100_000
 NAME_BYTES = 1024
 NAME_DEPTH = 64
-# manifest.json and env.json are parsed in memory.
+# These members, and a lock file, are parsed in memory.
+DOCUMENTS = ("manifest.json", "env.json")
 DOCUMENT_BYTES = 16 * MIB
+# So is each event of trace.json, and each of its other values.
+EVENT_BYTES = 32 * MIB

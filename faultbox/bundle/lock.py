@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from faultbox import __version__
+from faultbox.bundle import limits
 from faultbox.bundle.destination import writing
 from faultbox.bundle.whole_file import replacing
 from faultbox.model.errors import FaultboxError
@@ -34,6 +35,8 @@ def read_lock(path: Path) -> Lock | None:
     if not path.is_file():
         raise _invalid(path, "it is not a regular file")
     try:
+        if path.stat().st_size > limits.DOCUMENT_BYTES:
+            raise _invalid(path, f"it is larger than {limits.DOCUMENT_BYTES // limits.MIB} MiB")
         document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except OSError as error:
         raise FaultboxError(f"cannot read {path}: {error.strerror}") from error

@@ -28,9 +28,14 @@ def checked_name(bundle: Path, name: str) -> str:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or "\0" in name:
         raise unsafe(bundle, f"the path {name[:200]!r} leads outside the bundle")
-    if len(os.fsencode(name)) > limits.NAME_BYTES or len(path.parts) > limits.NAME_DEPTH:
+    if is_too_long(name):
         raise unsafe(bundle, f"the path {name[:200]!r} is too long")
     return str(path)
+
+
+def is_too_long(name: str) -> bool:
+    depth = len(PurePosixPath(name).parts)
+    return len(os.fsencode(name)) > limits.NAME_BYTES or depth > limits.NAME_DEPTH
 
 
 def index(bundle: Path, members: Iterable[Member]) -> dict[str, Member]:
@@ -44,10 +49,16 @@ def index(bundle: Path, members: Iterable[Member]) -> dict[str, Member]:
         if size > limits.UNPACKED_BYTES:
             raise too_large(bundle)
         if len(found) >= limits.MEMBERS:
-            raise unsafe(bundle, f"it has more than {limits.MEMBERS} members")
+            raise past_limit(bundle, f"it has more than {limits.MEMBERS:,} members")
         found[member.name] = member
     return found
 
 
 def too_large(bundle: Path) -> BundleError:
-    return unsafe(bundle, f"it unpacks to more than {limits.UNPACKED_BYTES >> 30} GiB")
+    return past_limit(bundle, f"it unpacks to more than {limits.UNPACKED_BYTES >> 30} GiB")
+
+
+def past_limit(bundle: Path, why: str) -> BundleError:
+    return BundleError(
+        f"{bundle} is refused: {why}", "Run fewer tests at a time, with --test or --shard."
+    )

@@ -13,11 +13,11 @@ from faultbox.bundle.compression import Compression
 from faultbox.bundle.destination import check_distinct, reserve_destination, writing
 from faultbox.bundle.environment import differences
 from faultbox.bundle.manifest import Manifest, MergedShard, manifest_document, summary_of
+from faultbox.bundle.packing import Tar, json_bytes, write_archive
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.replay_script import replay_script
 from faultbox.bundle.shard_set import ShardSet, foreign_shard
 from faultbox.bundle.trace_merge import merge_traces
-from faultbox.bundle.writer import Tar, json_bytes, write_archive
 from faultbox.model.results import Outcome
 
 

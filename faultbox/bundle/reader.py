@@ -7,14 +7,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, Any, Self
 
-import ijson
-
 from faultbox import __version__
 from faultbox.bundle import limits
 from faultbox.bundle.archive import Entry, foreign, walk_archive
 from faultbox.bundle.folder import check_free, unpack, walk_folder
 from faultbox.bundle.manifest import Manifest, parse_manifest
-from faultbox.bundle.members import Member, checked_name, index, unsafe
+from faultbox.bundle.members import Member, checked_name, index, past_limit
 from faultbox.bundle.trace_reader import RecordedTest, normalized_tests, traced_events, traced_tests
 from faultbox.model.errors import BundleError, FaultboxError, UsageError, did_you_mean
 from faultbox.model.events import Event
@@ -164,9 +162,10 @@ class Bundle:
     def _scan(self) -> Iterator[Member]:
         for member, content in self._walk():
             yield member
-            if member.name in ("manifest.json", "env.json") and not member.is_folder:
+            if member.name in limits.DOCUMENTS and not member.is_folder:
                 if member.size > limits.DOCUMENT_BYTES:
-                    raise unsafe(self.path, f"its {member.name} is too large")
+                    most = limits.DOCUMENT_BYTES // limits.MIB
+                    raise past_limit(self.path, f"its {member.name} is larger than {most} MiB")
                 raw = b"".join(content)
                 self._documents[member.name] = self._parse(member.name, raw)
 
@@ -192,7 +191,7 @@ class Bundle:
         try:
             with closing(self._content("trace.json")) as chunks:
                 yield chunks
-        except (ijson.JSONError, ValueError) as error:
+        except ValueError as error:
             cause = str(error).partition("\n")[0]
             raise BundleError(f"{self.path} has an invalid trace.json: {cause}") from error
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-import ijson
-
 from faultbox.bundle.archive import CHUNK
 from faultbox.bundle.compression import detect
 from faultbox.bundle.reader import Bundle
@@ -25,7 +23,7 @@ def read_run(path: Path) -> list[NormalizedTest]:
         raise BundleError(f"cannot read {path}: {error.strerror}", _WANTED) from error
     except UnicodeError as error:
         raise _unusable(path, "it is not UTF-8 or UTF-16 text") from error
-    except (ijson.JSONError, ValueError) as error:
+    except ValueError as error:
         raise _unusable(path, str(error).partition("\n")[0]) from error
     if not tests:
         raise _unusable(path, "it holds no tests")

@@ -10,10 +10,9 @@ from typing import IO, Any
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.shard_set import ShardSet
 from faultbox.bundle.trace_json import TRACE_VERSION, open_list
+from faultbox.bundle.trace_text import CLOSING, trace_lines
 from faultbox.model.errors import BundleError
 from faultbox.model.results import Outcome
-
-_CLOSING = b"]}"
 
 
 def merge_traces(shards: ShardSet, trace: Path, bundle: Path) -> dict[str, str]:
@@ -44,11 +43,11 @@ def _split(
     shard: Bundle, pieces: dict[str, Path], bundle: Path, replay_lines: dict[str, str]
 ) -> dict[str, Any]:
     """Writes each test to its piece, and returns the keys that come before the tests."""
-    lines = _lines(shard.content("trace.json"))
+    lines = trace_lines(shard.content("trace.json"))
     try:
-        head = json.loads(next(lines) + _CLOSING)
+        head = json.loads(next(lines) + CLOSING)
         for row in shard.manifest.tests:
-            test = json.loads(next(lines) + _CLOSING)
+            test = json.loads(next(lines) + CLOSING)
             if (test["name"], test["outcome"]) != (row.name, row.outcome):
                 raise ValueError(f"it differs from the manifest at {row.name}")
             if "replay_command" in test:
@@ -58,7 +57,7 @@ def _split(
             with pieces[row.name].open("wb") as piece:
                 piece.write(open_list(test, "events") + b"\n")
                 _copy_events(lines, piece)
-        if next(lines) != _CLOSING:
+        if next(lines) != CLOSING:
             raise ValueError("it has more tests than the manifest")
         return {"star_file": head["star_file"], "duration_ms": int(head["duration_ms"])}
     except (ValueError, KeyError, TypeError, StopIteration) as error:
@@ -69,16 +68,6 @@ def _split(
 
 
 def _copy_events(lines: Iterator[bytes], piece: IO[bytes]) -> None:
-    while not (line := next(lines)).startswith(_CLOSING):
+    while not (line := next(lines)).startswith(CLOSING):
         piece.write(line + b"\n")
-    piece.write(_CLOSING)
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    begun: list[bytes] = []
-    for chunk in chunks:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield b"".join([*begun, end])
-            begun = []
-        begun.append(rest)
+    piece.write(CLOSING)

@@ -8,19 +8,18 @@ from itertools import islice, takewhile
 import ijson
 import msgspec
 
-from faultbox.bundle.json_tokens import Token, tokens_of
+from faultbox.bundle.json_tokens import Token
 from faultbox.bundle.trace_json import TRACE_VERSION, TraceEvent
+from faultbox.bundle.trace_text import EVENT, EVENTS, TEST, trace_tokens
 from faultbox.model.events import Event
 from faultbox.model.quantities import SECOND
 from faultbox.model.results import Choices, Outcome
 from faultbox.trace.lanes import Lanes
 from faultbox.trace.normalized import NormalizedTest
 
-_TEST = "tests.item"
-_EVENTS = "tests.item.events"
 _HEAD_TOKENS = {
-    **{(f"{_TEST}.{key}", "string"): key for key in ("name", "outcome", "result")},
-    (_EVENTS, "start_array"): "events",
+    **{(f"{TEST}.{key}", "string"): key for key in ("name", "outcome", "result")},
+    (EVENTS, "start_array"): "events",
 }
 
 
@@ -66,15 +65,15 @@ class TracedTest(_Place, kw_only=True):
 
 
 def traced_tests(chunks: Iterator[bytes]) -> Iterator[TracedTest]:
-    tokens = (token for token in tokens_of(chunks) if not token[0].startswith(_EVENTS))
-    for test in ijson.items(_without_events_key(tokens), _TEST):
+    tokens = (token for token in trace_tokens(chunks) if not token[0].startswith(EVENTS))
+    for test in ijson.items(_without_events_key(tokens), TEST):
         yield msgspec.convert(test, TracedTest)
 
 
 def traced_events(chunks: Iterator[bytes], position: int) -> Iterator[Event]:
     """The events of the test at `position` in the trace."""
-    tokens = tokens_of(chunks)
-    starts = (token for token in tokens if token[0] == _TEST and token[1] == "start_map")
+    tokens = trace_tokens(chunks)
+    starts = (token for token in tokens if token[0] == TEST and token[1] == "start_map")
     if next(islice(starts, position, None), None) is None:
         raise ValueError("it has fewer tests than the manifest")
     yield from _events(_rest_of_test(tokens))
@@ -82,11 +81,11 @@ def traced_events(chunks: Iterator[bytes], position: int) -> Iterator[Event]:
 
 def normalized_tests(chunks: Iterator[bytes]) -> Iterator[NormalizedTest]:
     """In one pass, whatever the order of the keys. Raises ValueError for other JSON."""
-    tokens, version = tokens_of(chunks), None
+    tokens, version = trace_tokens(chunks), None
     for prefix, kind, value in tokens:
         if prefix == "version":
             version = value
-        elif prefix == _TEST:
+        elif prefix == TEST:
             if kind != "start_map":
                 raise ValueError("one of its tests is not an object")
             yield _normalized_test(_rest_of_test(tokens))
@@ -112,11 +111,11 @@ def _normalized_test(tokens: Iterator[Token]) -> NormalizedTest:
 
 
 def _rest_of_test(tokens: Iterator[Token]) -> Iterator[Token]:
-    return takewhile(lambda token: token[0] != _TEST or token[1] != "end_map", tokens)
+    return takewhile(lambda token: token[0] != TEST or token[1] != "end_map", tokens)
 
 
 def _events(inside: Iterator[Token]) -> Iterator[Event]:
-    for item in ijson.items(inside, f"{_EVENTS}.item"):
+    for item in ijson.items(inside, EVENT):
         event = msgspec.convert(item, TraceEvent)
         yield Event(
             event.seq,
@@ -130,7 +129,7 @@ def _events(inside: Iterator[Token]) -> Iterator[Event]:
 
 
 def _without_events_key(tokens: Iterator[Token]) -> Iterator[Token]:
-    return (token for token in tokens if token != (_TEST, "map_key", "events"))
+    return (token for token in tokens if token != (TEST, "map_key", "events"))
 
 
 def _nanoseconds(timestamp: str) -> int:

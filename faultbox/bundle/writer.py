@@ -1,24 +1,17 @@
-"""Writes a bundle, which appears whole or not at all."""
+"""What goes into a run's bundle."""
 
 import hashlib
-import io
-import json
 import os
 import re
-import tarfile
-import tempfile
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from faultbox.bundle import limits
-from faultbox.bundle.compression import Compression, compressing
-from faultbox.bundle.destination import numbered, writing
+from faultbox.bundle.compression import Compression
 from faultbox.bundle.manifest import build_manifest, manifest_document
 from faultbox.bundle.masking import Masker
+from faultbox.bundle.packing import Tar, WrittenBundle, json_bytes, write_archive
 from faultbox.bundle.plan import plan_json
 from faultbox.bundle.replay_script import replay_script
 from faultbox.bundle.snapshot import Snapshot, common_folder
@@ -27,12 +20,6 @@ from faultbox.model.suite import Suite
 
 _UNSAFE_IN_NAME = re.compile(r"^\.|[^\w.,=+\[\]-]")
 _LONGEST_NAME = 200
-
-
-@dataclass(frozen=True)
-class WrittenBundle:
-    path: Path
-    warnings: list[str]
 
 
 def write_bundle(
@@ -61,62 +48,6 @@ def write_bundle(
         return [*snapshot.warnings, *about_spec, *_add_logs(tar, run, masker)]
 
     return write_archive(destination, run.started_at, compression, overwrite, fill)
-
-
-def write_archive(
-    destination: Path,
-    made_at: datetime,
-    compression: Compression,
-    overwrite: bool,
-    fill: Callable[["Tar"], list[str]],
-) -> WrittenBundle:
-    """`fill` adds the members, and returns its warnings."""
-    with writing(destination):
-        descriptor, partial = tempfile.mkstemp(".partial", ".faultbox-", destination.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                with compressing(file, compression) as stream:
-                    tar = Tar(stream, int(made_at.timestamp()))
-                    warnings = fill(tar)
-                    warnings += tar.finish()
-                file.flush()
-                os.fsync(descriptor)
-            path = _publish(partial, destination, overwrite)
-        finally:
-            Path(partial).unlink(missing_ok=True)
-    if path != destination:
-        warnings.append(f"{destination} exists, so the bundle is {path.name}; replay that name")
-    return WrittenBundle(path, warnings)
-
-
-class Tar:
-    def __init__(self, stream: IO[bytes], mtime: int) -> None:
-        self._archive = tarfile.TarFile(fileobj=stream, mode="w", copybufsize=limits.MIB)
-        self._mtime = mtime
-
-    def add(self, name: str, content: bytes, mode: int = 0o644) -> None:
-        self._archive.addfile(self._header(name, len(content), mode), io.BytesIO(content))
-
-    def add_file(self, name: str, path: Path, mode: int) -> None:
-        with path.open("rb") as file:
-            self._archive.addfile(self._header(name, path.stat().st_size, mode), file)
-
-    def add_folder(self, name: str) -> None:
-        header = self._header(name, 0, 0o755)
-        header.type = tarfile.DIRTYPE
-        self._archive.addfile(header)
-
-    def finish(self) -> list[str]:
-        members = len(self._archive.getmembers())
-        self._archive.close()
-        if members > limits.MEMBERS or self._archive.offset > limits.UNPACKED_BYTES:
-            return ["the bundle is too large for inspect and replay; run fewer tests at a time"]
-        return []
-
-    def _header(self, name: str, size: int, mode: int) -> tarfile.TarInfo:
-        header = tarfile.TarInfo(name)
-        header.size, header.mode, header.mtime = size, mode, self._mtime
-        return header
 
 
 def _add_spec(tar: Tar, root: Path, suite: Suite, snapshot: Snapshot, masker: Masker) -> list[str]:
@@ -174,25 +105,3 @@ def one_name(text: str) -> str:
         return name
     start = encoded[:_LONGEST_NAME].decode(errors="ignore")
     return f"{start}~{hashlib.sha256(encoded).hexdigest()[:16]}"
-
-
-def json_bytes(document: Any) -> bytes:
-    return json.dumps(document, indent=2).encode() + b"\n"
-
-
-def _publish(partial: str, destination: Path, overwrite: bool) -> Path:
-    if overwrite:
-        os.replace(partial, destination)
-        return destination
-    return next(path for path in numbered(destination) if _publish_if_free(partial, path))
-
-
-def _publish_if_free(partial: str, path: Path) -> bool:
-    try:
-        os.link(partial, path)
-    except OSError:
-        if os.path.lexists(path):
-            return False
-        # Some file systems, such as folders shared with a virtual machine, have no hard links.
-        os.rename(partial, path)
-    return True

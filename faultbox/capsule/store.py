@@ -16,7 +16,7 @@ from faultbox.bundle.destination import writing
 from faultbox.bundle.whole_file import replacing
 from faultbox.capsule.manifest import CAPSULE_VERSION, Manifest
 from faultbox.model.errors import Code, FaultboxError
-from faultbox.model.yaml_loading import load_yaml
+from faultbox.model.yaml_loading import LenientLoader, load_yaml
 
 MANIFEST_NAME = "capsule.yaml"
 _LARGEST = 16 << 20
@@ -30,7 +30,7 @@ class CapsuleError(FaultboxError):
     code = Code.CAPSULE_INVALID
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(LenientLoader):
     """Aliases, which can multiply, are refused."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -67,7 +67,11 @@ class Capsule:
         try:
             with self.path.open("rb") as file:
                 content = file.read(_LARGEST + 1)
-            document = load_yaml(content, _Loader) if len(content) <= _LARGEST else None
+            if len(content) > _LARGEST:
+                raise CapsuleError(
+                    f"{self.path} is larger than {_LARGEST >> 20} MiB", "Shorten it."
+                )
+            document = load_yaml(content, _Loader)
         except OSError as error:
             fix = f"Name a {MANIFEST_NAME}, or the folder that holds one."
             raise CapsuleError(f"cannot read {self.path}: {error.strerror}", fix) from error

@@ -25,8 +25,8 @@ def plan(
     """
     from dataclasses import asdict
 
+    from faultbox.bundle.packing import json_bytes
     from faultbox.bundle.plan import plan_document
-    from faultbox.bundle.writer import json_bytes
     from faultbox.cli.opening import open_spec
     from faultbox.report.plan import plan_dot, plan_text, suggestions_text
     from faultbox.run.dependency_coverage import dependency_coverage

@@ -9,6 +9,20 @@ import yaml
 _TAG = "tag:yaml.org,2002:"
 
 
+class LenientLoader(yaml.SafeLoader):
+    """YAML allows tabs at the end of a line and before a comment, and PyYAML does not."""
+
+    def scan_to_next_token(self) -> None:
+        while True:
+            super().scan_to_next_token()
+            blanks = 0
+            while self.peek(blanks) in " \t":
+                blanks += 1
+            if not blanks or self.peek(blanks) not in "#\r\n\0":
+                return
+            self.forward(blanks)
+
+
 def load_yaml(content: str | bytes, base: Any) -> Any:
     """`base` is a safe loader's class. Times stay as they were written."""
     loader: Any = type("Loader", (base,), {})

@@ -12,7 +12,13 @@ from faultbox.bundle.reach import ALLOW_LIVE, attached_pids, outside_reach
 from faultbox.bundle.reader import Bundle
 from faultbox.bundle.trace_reader import RecordedTest
 from faultbox.faults.choices import INJECT
-from faultbox.model.errors import FaultboxError, LaunchError, Location, UsageError
+from faultbox.model.errors import (
+    FaultboxError,
+    LaunchError,
+    Location,
+    MissingProgramError,
+    UsageError,
+)
 from faultbox.model.leaves import Leaf
 from faultbox.model.results import Choices, Outcome, ReplayLabel, TestResult
 from faultbox.run.ending import INTERRUPTED
@@ -206,9 +212,12 @@ class Replay:
             try:
                 program_of(service)
             except LaunchError as error:
+                fix = f'The bundle does not hold the program of "{service.name}". Install it here.'
+                if not isinstance(error, MissingProgramError):
+                    fix = "Run chmod +x on it, or on its copy in the bundle's folder, under spec/."
                 raise FaultboxError(
                     f"{ReplayLabel.ENVIRONMENT}: {error.message}",
-                    f'The bundle does not hold the program of "{service.name}". Install it here.',
+                    fix,
                     location=service.location,
                     code=error.code,
                 ) from error

@@ -22,6 +22,8 @@ _SYNTAX_HINTS = {
     "keyword `try`": "There are no exceptions: a step that fails returns ok=False.",
     "keyword `class`": "Use struct().",
     "keyword 'for'": "There are no generator expressions: put the comprehension in [brackets].",
+    "input `“`": "Use straight quotes.",
+    "input `‘`": "Use straight quotes.",
     "outside `def`": "At the top level, use a comprehension or `a if condition else b`.",
     "Not a valid identifier": "An f-string takes only plain names between its braces.",
 }

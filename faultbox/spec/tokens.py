@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 OPENING = frozenset("([{")
 CLOSING = frozenset(")]}")
+_INVISIBLE = str.maketrans({"\f": "", "\ufeff": "", "\xa0": " "})
 _TOKEN = re.compile(
     r"""
-      (?P<space>[ \t\f]+|\\\n)
+      (?P<space>[ \t\f\xa0\ufeff]+|\\[ \t]*\n)
     | (?P<comment>\#[^\n]*)
     | (?P<newline>\n)
     | (?P<string>(?:fr|[rf])?(?:
@@ -44,13 +45,13 @@ class Line(NamedTuple):
 
 
 def tokenize(text: str) -> list[Token]:
-    """Loses no text, except that tabs and form feeds between tokens become spaces."""
+    """Loses no text, except that what is invisible between tokens becomes plain spaces."""
     tokens: list[Token] = []
     line, depth = 1, 0
     for found in _TOKEN.finditer(text):
         kind, piece = found.lastgroup or "", found[0]
         if kind == "space":
-            piece = piece.replace("\f", "").expandtabs()
+            piece = "\\\n" if piece[0] == "\\" else piece.translate(_INVISIBLE).expandtabs()
         elif piece in CLOSING:
             depth = max(depth - 1, 0)
         tokens.append(Token(kind, piece, line, len(tokens), depth))

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from faultbox.model.errors import UsageError
-from faultbox.model.yaml_loading import load_yaml
+from faultbox.model.yaml_loading import LenientLoader, load_yaml
 from faultbox.starter.literals import is_plain, is_secret
 from faultbox.starter.variables import Variables, read_text
 
@@ -18,7 +18,7 @@ _MOST_VALUES = 200_000
 _IN_URL = re.compile(r"://[^/@\s]*:\$[^@\s]*@")
 
 
-class _TextLoader(yaml.SafeLoader):
+class _TextLoader(LenientLoader):
     """YAML 1.1 would read the ports 22:22 as a number, and the value `no` as false."""
 
     yaml_implicit_resolvers = {

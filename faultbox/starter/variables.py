@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from faultbox.model.errors import UsageError
-from faultbox.spec.inputs import as_text
+from faultbox.spec.inputs import MEGABYTE, as_text
 from faultbox.starter.literals import from_environment, is_plain, is_secret
 
+_LARGEST = 2 * MEGABYTE
 _START = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{)", re.ASCII)
 _BRACED = re.compile(r"([A-Za-z_]\w*)(?:(:?)([-?+])(.*))?", re.ASCII | re.DOTALL)
 _SINGLE_QUOTED = re.compile(r"[^=]*=[ \t]*'")
@@ -18,6 +19,11 @@ def read_text(path: Path) -> str:
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"cannot read {path}: it is not a regular file")
+        if path.stat().st_size > _LARGEST:
+            raise UsageError(
+                f"{path} is larger than {_LARGEST // MEGABYTE} MiB",
+                "Check the path.",
+            )
         text = as_text(path.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
