@@ -1,6 +1,7 @@
 """The entry point: finds the command, runs it, and turns what happens into an exit code."""
 
 import errno
+import faulthandler
 import os
 import sys
 from collections.abc import Sequence
@@ -58,6 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is None:
         print("error: stdout is closed. To discard it, redirect it to /dev/null.", file=sys.stderr)
         return _UNABLE
+    if argv is None:
+        # A crash in native code, such as Starlark's, then says so.
+        faulthandler.enable(all_threads=False)
     try:
         if debug:
             _log_to_stderr()

@@ -58,9 +58,9 @@ class Inputs:
 
     def decoded(self, path: Path, shown: str, limit: int, decode: Callable[[str], Any]) -> Any:
         if (path, decode) not in self._decoded:
-            started = time.monotonic()
+            started = time.thread_time()
             self._decoded[path, decode] = decode(as_text(self.read(path, shown, limit)))
-            self.seconds_decoding += time.monotonic() - started
+            self.seconds_decoding += time.thread_time() - started
         return self._decoded[path, decode]
 
 
@@ -76,7 +76,9 @@ def _read(path: Path, shown: str, limit: int) -> bytes:
             f'cannot read "{shown}": {error.strerror}', "Check the path and its permissions."
         ) from None
     if len(content) > limit:
-        raise SpecError(f'"{shown}" is larger than the limit of {limit // MEGABYTE} MB')
+        raise SpecError(
+            f'"{shown}" is larger than the limit of {limit // MEGABYTE} MiB', "Split it up."
+        )
     return content
 
 

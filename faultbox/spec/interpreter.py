@@ -11,6 +11,7 @@ from faultbox.model.errors import SpecError
 from faultbox.spec import messages, topics
 from faultbox.spec.host import Host
 from faultbox.spec.parsing import DIALECT
+from faultbox.spec.runaway import MemoryWatch, is_out_of_memory, out_of_memory
 from faultbox.spec.waiting import EndedOutsideError
 
 MAX_CALL_DEPTH = 500
@@ -39,6 +40,7 @@ class Interpreter:
         self._reason_to_stop = reason_to_stop
         # Starlark keeps only the text of an exception, so the object waits here.
         self._raised: BaseException | None = None
+        self._memory = MemoryWatch()
         self._module = self._new_module()
 
     def _new_module(self) -> starlark.Module:
@@ -85,7 +87,7 @@ class Interpreter:
             raise RuntimeError from None
 
     def _cancelled(self) -> bool:
-        self._raised = self._reason_to_stop()
+        self._raised = self._reason_to_stop() or self._memory.excess()
         return self._raised is not None
 
     def _evaluate(self, program: starlark.AstModule) -> None:
@@ -96,6 +98,10 @@ class Interpreter:
             starlark.eval_with(options, self._module, program, _GLOBALS)
         except starlark.StarlarkError as error:
             report = str(error)
+        except BaseException as error:
+            if is_out_of_memory(error):
+                raise out_of_memory() from error
+            raise
         else:
             return
         raise self._exception_for(report)

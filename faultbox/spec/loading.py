@@ -15,6 +15,7 @@ from faultbox.spec.evaluation import Evaluation
 from faultbox.spec.host import Host
 from faultbox.spec.inputs import Inputs, normalised
 from faultbox.spec.interpreter import Interpreter
+from faultbox.spec.runaway import try_in_a_copy
 from faultbox.spec.sources import Sources
 from faultbox.spec.topics.choices import SPLITTING_NAMES, has_met_a_choice
 from faultbox.spec.topics.protocol_faults import RULE_NAMES
@@ -49,17 +50,10 @@ def load_spec(
     inputs = Inputs(getenv, relocate, origin)
     sources = Sources(relocate(normalised(path)), inputs)
     context = Context(sources)
-    deadline = time.monotonic() + TOP_LEVEL_SECONDS
-
-    def overdue() -> SpecError | None:
-        if time.monotonic() - inputs.seconds_decoding < deadline:
-            return None
-        return SpecError(
-            f"the top level of the spec was still running after {TOP_LEVEL_SECONDS:g} s",
-            "Look for an endless loop here.",
-        )
-
-    Interpreter(Host(context), overdue).run_top_level()
+    if sources.may_repeat:
+        # An endless loop is left for the real run to name.
+        try_in_a_copy(lambda: _run_top_level(Context(sources, quiet=True), TOP_LEVEL_SECONDS / 5))
+    _run_top_level(context, TOP_LEVEL_SECONDS)
     suite = Suite(
         path=sources.root.path,
         services=context.services,
@@ -72,6 +66,21 @@ def load_spec(
         needs_proxy=_needs_proxy(sources, context.services.values()),
     )
     return Spec(suite, sources, top_level_varies=has_met_a_choice(context))
+
+
+def _run_top_level(context: Context, seconds: float) -> None:
+    """The time is the processor's, so that a busy machine fails no spec."""
+    deadline = time.thread_time() + seconds
+
+    def overdue() -> SpecError | None:
+        if time.thread_time() - context.sources.inputs.seconds_decoding < deadline:
+            return None
+        return SpecError(
+            f"the top level of the spec was still running after {seconds:g} s",
+            "Look for an endless loop here.",
+        )
+
+    Interpreter(Host(context), overdue).run_top_level()
 
 
 def _needs_proxy(sources: Sources, services: Iterable[Service]) -> bool:

@@ -57,6 +57,7 @@ class ParsedFile:
         # Not methods, and not the syscall action in write=delay("1s").
         flat = [token for line in self.lines for token in line.tokens]
         self.names = {token.text for token in flat if token.kind == "word"}
+        self.may_repeat = "range" in self.names or any(t.text in ("*", "*=") for t in flat)
         self.called = {
             name.text
             for before, name, after in zip(flat[-1:] + flat, flat, flat[1:], strict=False)

@@ -46,6 +46,8 @@ class Sources:
         self.called: frozenset[str] = frozenset()
         # Every name that follows a dot.
         self.attributes: frozenset[str] = frozenset()
+        # Whether a short text could make a huge value.
+        self.may_repeat = False
         self._folder = root.parent
         self._loaded: dict[str, Source] = {}
         self._local: dict[str, Path] = {}
@@ -106,6 +108,7 @@ class Sources:
         self.called |= parsed.called
         self.names |= parsed.names
         self.attributes |= parsed.attributes
+        self.may_repeat |= name in self._local and parsed.may_repeat
         self._loading.append(name)
         imports: dict[str, tuple[str, str]] = {}
         for load in parsed.loads:

@@ -17,13 +17,22 @@ from faultbox.spec.parsing import ParsedFile
 
 # How many lines the wrapper puts before the file's first.
 WRAPPER_LINES = 1
+# Starlark's own functions that go through a whole range, and cannot be interrupted.
+_GREEDY = frozenset(
+    ("all", "any", "enumerate", "list", "max", "min", "reversed", "sorted", "tuple", "zip")
+)
 
 
 class WrappedFile:
     def __init__(self, parsed: ParsedFile, imports: Mapping[str, tuple[str, str]]) -> None:
         """`imports` gives the file and the name there of each name that this file loads."""
         self.parsed = parsed
-        self._imports = imports
+        self._arguments = {
+            here: f'_files[{quoted(file)}]["{there}"]' for here, (file, there) in imports.items()
+        }
+        if "range" in parsed.names:
+            for name in sorted((_GREEDY & parsed.called) - imports.keys()):
+                self._arguments[name] = f"_with_short_ranges({name})"
         pieces = _indented_without_loads(parsed)
         self._whole = "".join(pieces)
         # For each lone test, the place of its first line in `_without_tests`, and its text.
@@ -55,11 +64,10 @@ class WrappedFile:
         return self._program(body, self._other_exports | {name})
 
     def _program(self, body: str, exported: set[str]) -> starlark.AstModule:
-        imports = self._imports
         exports = ", ".join(f'"{name}": {name}' for name in sorted(exported))
-        arguments = ", ".join(f'_files[{quoted(f)}]["{name}"]' for f, name in imports.values())
+        arguments = ", ".join(self._arguments.values())
         return self.parsed.parse(
-            f"def _file({', '.join(imports)}):\n{body}\n return {{{exports}}}\n"
+            f"def _file({', '.join(self._arguments)}):\n{body}\n return {{{exports}}}\n"
             f"_files[{quoted(self.parsed.name)}] = _file({arguments})\n",
             WRAPPER_LINES,
         )

@@ -152,7 +152,7 @@ def test_endless_recursion_through_a_builtin(refusal):
 def test_missing_or_huge_root(tmp_path, refusal):
     with pytest.raises(SpecError, match="cannot read .*gone.star"):
         load_spec(tmp_path / "gone.star")
-    assert "limit of 2 MB" in refusal(b"#" * (sources.MAX_SOURCE_BYTES + 1)).message
+    assert "limit of 2 MiB" in refusal(b"#" * (sources.MAX_SOURCE_BYTES + 1)).message
 
 
 @pytest.mark.parametrize("body", ["pass", 'duration("1s")'])

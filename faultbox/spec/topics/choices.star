@@ -8,7 +8,9 @@ def choose(name, options = None):
     if options == None:
         name, options = "choose", name
     is_list = type(options) in ("list", "tuple", "range")
-    texts = [_option_text(each) for each in options] if is_list else []
+
+    # One more than a plan can hold is enough for it to be refused.
+    texts = [_option_text(each) for each in options[:10001]] if is_list else []
     name, position = _call("choose", [name, type(options), texts])
     _chosen[name] = options[position]
     return options[position]

@@ -31,4 +31,15 @@ def _getenv(call: Call) -> str | None:
     return None if value is None else clean(value)
 
 
-BUILTINS: dict[str, Builtin] = {"print": _print, "duration": _duration, "getenv": _getenv}
+def _range_too_long(call: Call) -> None:
+    raise SpecError(
+        "this range has more than 10,000,000 numbers", "Shorten it, or go through it with for."
+    )
+
+
+BUILTINS: dict[str, Builtin] = {
+    "print": _print,
+    "duration": _duration,
+    "getenv": _getenv,
+    "_range_too_long": _range_too_long,
+}

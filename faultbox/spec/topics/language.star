@@ -9,3 +9,12 @@ def sum(values, start = 0):
     for value in values:
         start = start + value
     return start
+
+# wrapping.py puts this around some of Starlark's own functions.
+def _with_short_ranges(function):
+    def checked(*args, **kwargs):
+        if args and type(args[0]) == "range" and len(args[0]) > 10000000:
+            _call("_range_too_long")
+        return function(*args, **kwargs)
+
+    return checked
