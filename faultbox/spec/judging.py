@@ -21,6 +21,7 @@ _ONLY_LOOK = frozenset(
         "_next_events",
         "_finish_events",
         "_match",
+        "_range_too_long",
         "_query",
         "_checked",
         "_awaited",
