@@ -70,7 +70,7 @@ def original_bundle():
 
 def free_port():
     """One that no test beside this one is given, and that the kernel gives to no connection."""
-    for port in _ports:
+    for port in itertools.islice(_ports, len(_PORTS)):
         claim = socket.socket(socket.AF_UNIX)
         try:
             claim.bind(f"\0faultbox-test-port-{port}")
@@ -84,6 +84,7 @@ def free_port():
         if len(_claims) > _MOST_CLAIMS:
             _claims.pop(0).close()
         return port
+    pytest.fail(f"no port is free from {_PORTS[0]} to {_PORTS[-1]}")
 
 
 def wait_until(condition, what, timeout=20):
