@@ -114,7 +114,7 @@ class Capsule:
             )
         try:
             return msgspec.convert(_without_nulls(document), Manifest)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise CapsuleError(f"{self.path} is invalid: {error}", "Correct it.") from error
 
     @contextlib.contextmanager

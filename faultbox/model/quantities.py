@@ -57,7 +57,7 @@ def format_seconds(seconds: float) -> str:
 def parse_probability(value: object) -> float:
     """A number from 0 to 1, out of "20%", "0.2" or 0.2."""
     hint = 'Write a percentage such as "20%", or a number from 0 to 1 such as 0.2.'
-    if isinstance(value, str) and (found := re.fullmatch(rf"\s*({_NUMBER})\s*(%?)\s*", value)):
+    if isinstance(value, str) and (found := re.fullmatch(rf"\s*({_NUMBER})\s*+(%?)\s*", value)):
         probability = float(Fraction(found[1]) / (100 if found[2] else 1))
     elif isinstance(value, int | float) and not isinstance(value, bool):
         probability = value

@@ -25,6 +25,7 @@ def capsule(*words):
         ("capsule_version: 1\nreplay: [\n", "not valid YAML"),
         ("capsule_version: 1\nreplay: {command: 7}\n", "replay.command"),
         ("", "not a capsule"),
+        ('capsule_version: 1\n"\\ud800": 1\n', "is invalid"),
     ],
 )
 def test_a_broken_manifest_is_named_and_left_alone(shop, capsys, text, complaint):

@@ -57,3 +57,8 @@ SCALES = {"": 1, "k": 10**3, "M": 10**6, "g": 10**9, "Ki": 2**10, "mi": 2**20, "
 def test_eight_bits_are_a_byte_at_every_scale(count, scale, bits):
     expected = count * SCALES[scale]
     assert parse_rate(f"{count}{scale}B/s") == parse_rate(f"{8 * count} {scale}{bits}") == expected
+
+
+def test_spacing_is_read_once():
+    with pytest.raises(SpecError, match="not a probability"):
+        parse_probability("1" + " " * 10**6 + "x")
