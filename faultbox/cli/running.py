@@ -13,6 +13,7 @@ from faultbox.report.status_line import StatusLine
 from faultbox.report.summary import show_summary
 from faultbox.report.terminal import note, printable, say, warn
 from faultbox.run.campaign import Campaign
+from faultbox.run.packed_results import PackedResults
 from faultbox.run.pool import InTurn, SideBySide
 from faultbox.run.recording import Outputs, Recording
 from faultbox.run.runner import Job, Runner
@@ -33,7 +34,7 @@ def run_jobs(
     shard: Shard | None = None,
 ) -> RunResult:
     """Runs, prints and records. `rerun` starts the replay line when no bundle is written."""
-    run = RunResult(seed, runner.options, datetime.now(UTC), shard=shard)
+    run = RunResult(seed, runner.options, datetime.now(UTC), tests=PackedResults(), shard=shard)
     began, progress = time.monotonic_ns(), Progress()
     runner.notify = note
     controls = PositiveControls()

@@ -1,6 +1,6 @@
 """Verdicts, and all that a bundle or a report says about them."""
 
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum
@@ -189,7 +189,7 @@ class RunResult:
     options: RunOptions
     started_at: datetime
     duration_ms: int = 0
-    tests: list[TestResult] = field(default_factory=list)
+    tests: MutableSequence[TestResult] = field(default_factory=list)
     # Which leak detectors ran, how they were fed and what they missed, for env.json.
     detection: dict[str, Any] = field(default_factory=dict)
     shard: Shard | None = None

@@ -23,9 +23,10 @@ class PositiveControls:
         ran = {Leaf.named(test.name).test for test in run.tests}
         if run.shard or any(test.name not in ran for test in suite.tests):
             return
-        for test in run.tests:
+        for position, test in enumerate(run.tests):
             for service, interface in sorted(test.stepped.keys() - self._proven):
                 message = f"no test saw a step on {service}.{interface} succeed"
                 test.diagnostics.append(
                     Diagnostic("warning", Code.NO_POSITIVE_CONTROL, message, _SUGGESTION, service)
                 )
+                run.tests[position] = test

@@ -10,6 +10,7 @@ from pathlib import Path
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.schedule import Gate
+from faultbox.linux.heap import share_one_heap
 from faultbox.model.addresses import AddressBook
 from faultbox.model.leaves import Leaf, Picks
 from faultbox.model.results import Choices, Outcome, RunOptions, TestResult, Verdict
@@ -71,6 +72,7 @@ class Runner:
         self._attempts = itertools.count(1)
 
     def __enter__(self) -> "Runner":
+        share_one_heap()
         with contextlib.ExitStack() as resources:
             self.scratch = resources.enter_context(scratch_folder())
             self._data = resources.enter_context(scratch_folder())
