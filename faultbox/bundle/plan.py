@@ -1,8 +1,8 @@
 """plan.json: what a spec would run. It holds names and ports, never a path or a value."""
 
-import json
 from typing import Any
 
+from faultbox.bundle.packing import json_bytes
 from faultbox.model.leaves import Leaf
 from faultbox.model.services import Service
 from faultbox.model.suite import Suite, TestCase
@@ -31,7 +31,7 @@ def plan_document(suite: Suite) -> dict[str, Any]:
 
 
 def plan_json(suite: Suite) -> bytes:
-    return json.dumps(plan_document(suite), indent=2).encode() + b"\n"
+    return json_bytes(plan_document(suite))
 
 
 def matrix_cells(suite: Suite) -> dict[str, dict[str, dict[str, str]]]:

@@ -37,8 +37,6 @@ class Host:
 
     def dispatch(self, name: str, args: list[Any], kwargs: list[Any], stack: str) -> list[Any]:
         """Runs a builtin. `core.star` describes the form of the arguments and of the reply."""
-        if self._waiter and (ending := self._waiter.ending()):
-            raise ending
         request = (name, args, kwargs)
         reply = self.journal.replayed(request) or self._answer(name, args, kwargs, stack)
         self.journal.add(Entry(request, reply))

@@ -81,6 +81,8 @@ class Interpreter:
 
     def _dispatch(self, *request: Any) -> list[Any]:
         try:
+            if reason := self._reason_to_stop():
+                raise reason
             return self._host.dispatch(*request)
         except BaseException as error:
             self._raised = error

@@ -21,7 +21,7 @@ _ONLY_LOOK = frozenset(
         "_next_events",
         "_finish_events",
         "_match",
-        "_range_too_long",
+        "_check_range",
         "_query",
         "_checked",
         "_awaited",

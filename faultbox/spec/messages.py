@@ -11,7 +11,6 @@ PRELUDE_NAME = "<faultbox>"
 _FRAME = re.compile(r"^  \* (.*):(\d+), in (?!<module>)\S+$|^ *--> (.*):(\d+):\d+$", re.MULTILINE)
 _HEADLINE = re.compile(r"^error: (.*?)(?:\n *--> .*)?\Z", re.MULTILINE | re.DOTALL)
 _UNDEFINED = re.compile(r"Variable `(\w+)` not found(?:, did you mean `(\w+)`\?)?")
-_NO_ATTRIBUTE = re.compile(r"Object of type `struct` has no attribute `(\w+)`")
 _LONG_EXPECTATION = re.compile(r", expected one of .{60,}")
 _SYNTAX_HINTS = {
     "keyword `while`": "Loop with `for _ in range(n)` and `break`.",
@@ -53,8 +52,6 @@ def runtime_error(report: str, builtins: Iterable[str]) -> SpecError:
             nearest = next(iter(get_close_matches(name, builtins, n=1)), None)
         hint = f'Did you mean "{nearest}"?' if nearest else "Define it, or load() it."
         return unsupported.find("name", name) or SpecError(f'"{name}" is not defined', hint)
-    if missing := _NO_ATTRIBUTE.match(message):
-        return unsupported.find("attribute", missing[1]) or SpecError(message)
     if message == "Starlark call stack overflow":
         return SpecError(
             "calls are nested too deeply",

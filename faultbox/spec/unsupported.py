@@ -5,7 +5,7 @@ from typing import Literal
 
 from faultbox.model.errors import SpecError
 
-Kind = Literal["name", "keyword", "attribute", "library"]
+Kind = Literal["name", "keyword", "library"]
 
 _PROTOCOL_FAULTS = "Use a protocol rule such as drop(), delay(delay=) or throttle()."
 _PROGRAMS = "Give the service a program to start: service(name, binary, ...)."
@@ -27,7 +27,6 @@ _TABLE: tuple[tuple[Kind, str, str], ...] = (
 
 _WORDING: dict[Kind, str] = {
     "name": '"{}"',
-    "attribute": '".{}"',
     "library": '"@faultbox/{}"',
     "keyword": "{}",
 }

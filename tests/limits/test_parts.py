@@ -1,11 +1,14 @@
 """The limits of docs/limits.md that are quicker to reach from inside."""
 
+import itertools
+from types import SimpleNamespace
+
 import pytest
 
 from faultbox.bundle import limits
 from faultbox.bundle.reader import Bundle
 from faultbox.model.errors import BundleError, SpecError
-from faultbox.spec import load_spec, runaway
+from faultbox.spec import load_spec, loading, runaway
 from tests.bundle.runs import make_suite, put, write
 from tests.protocols.test_redis_codec import Wire
 
@@ -17,6 +20,15 @@ def test_a_loop_that_keeps_adding_is_stopped_at_its_line(tmp_path, monkeypatch):
     spec = b'def f(kept):\n    for a in "x,x,x".replace("x", "x,x,x,x,x,x,x,x,x,x").split(","):\n'
     spec += b"        kept.extend([str(b) for b in kept[:999]])\nf([1])"
     with pytest.raises(SpecError, match="too much memory") as caught:
+        load_spec(put(tmp_path / "faultbox.star", spec))
+    assert caught.value.location.line == 3
+
+
+def test_a_loop_of_long_calls_is_stopped_at_the_next_one(tmp_path, monkeypatch):
+    # A clock that moves a second each time that it is read.
+    monkeypatch.setattr(loading, "time", SimpleNamespace(thread_time=itertools.count().__next__))
+    spec = b"def f():\n    for _ in range(20):\n        max(range(100001))\nf()"
+    with pytest.raises(SpecError, match="still running") as caught:
         load_spec(put(tmp_path / "faultbox.star", spec))
     assert caught.value.location.line == 3
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from faultbox.model.events import Event
-from faultbox.spec import unsupported
 from faultbox.spec.calls import Context
 from faultbox.spec.values import REF_FIELD, json_or
 
@@ -27,8 +26,7 @@ _METHODS = frozenset(
 class _Packer:
     def __init__(self, attributes: frozenset[str]) -> None:
         # A struct has no fallback, so events get "" for every attribute that the spec names.
-        named = sorted(name for name in attributes if not unsupported.find("attribute", name))
-        self._blanks = dict.fromkeys(named, "")
+        self._blanks = dict.fromkeys(sorted(attributes), "")
         self._methods = sorted(attributes & _METHODS)
 
     def pack(self, events: Iterable[Event]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""print, duration and getenv."""
+"""print, duration and getenv, and the limit on a range."""
 
 import sys
 
@@ -7,6 +7,7 @@ from faultbox.model.quantities import parse_duration
 from faultbox.spec.calls import Builtin, Call
 from faultbox.spec.values import clean
 
+_LONGEST_RANGE = 10_000_000
 # A spec often prints what a service answered, which must not drive the terminal.
 _VISIBLE_CONTROLS = {
     code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
@@ -31,15 +32,17 @@ def _getenv(call: Call) -> str | None:
     return None if value is None else clean(value)
 
 
-def _range_too_long(call: Call) -> None:
-    raise SpecError(
-        "this range has more than 10,000,000 numbers", "Shorten it, or go through it with for."
-    )
+def _check_range(call: Call) -> None:
+    if call.args[0] > _LONGEST_RANGE:
+        raise SpecError(
+            f"this range has more than {_LONGEST_RANGE:,} numbers",
+            "Shorten it, or go through it with for.",
+        )
 
 
 BUILTINS: dict[str, Builtin] = {
     "print": _print,
     "duration": _duration,
     "getenv": _getenv,
-    "_range_too_long": _range_too_long,
+    "_check_range": _check_range,
 }

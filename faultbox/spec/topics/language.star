@@ -13,8 +13,9 @@ def sum(values, start = 0):
 # wrapping.py puts this around some of Starlark's own functions.
 def _with_short_ranges(function):
     def checked(*args, **kwargs):
-        if args and type(args[0]) == "range" and len(args[0]) > 10000000:
-            _call("_range_too_long")
+        if args and type(args[0]) == "range" and len(args[0]) > 100000:
+            # The call also lets a timeout or an interrupt through.
+            _call("_check_range", [len(args[0])])
         return function(*args, **kwargs)
 
     return checked
