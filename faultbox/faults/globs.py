@@ -27,16 +27,16 @@ _SLASH = re.compile(rb"/")
 
 def anchor(glob: str, cwd: str, data_dir: str) -> bytes:
     """A glob as the user wrote it, turned into one over whole absolute paths."""
-    glob = glob.replace(DATA_DIR_PLACEHOLDER, _escape(data_dir))
+    glob = glob.replace(DATA_DIR_PLACEHOLDER, escape(data_dir))
     if glob.endswith("/"):
         glob += "**"
     if glob.startswith(("./", "../")):
-        glob = os.path.normpath(os.path.join(_escape(cwd), glob))
+        glob = os.path.normpath(os.path.join(escape(cwd), glob))
     return os.fsencode(glob if glob.startswith(("/", "**/")) else f"**/{glob}")
 
 
 def below(folder: str) -> bytes:
-    return os.fsencode(f"{_escape(folder)}/**")
+    return os.fsencode(f"{escape(folder)}/**")
 
 
 def through_links(glob: bytes, real_path: Callable[[str], str]) -> bytes:
@@ -44,7 +44,7 @@ def through_links(glob: bytes, real_path: Callable[[str], str]) -> bytes:
     plain = re.match(rb"(?:/[^/*?\\]+)*(?=/|$)", glob)
     if not plain or not plain[0]:
         return glob
-    return os.fsencode(_escape(real_path(os.fsdecode(plain[0])))) + glob[plain.end() :]
+    return os.fsencode(escape(real_path(os.fsdecode(plain[0])))) + glob[plain.end() :]
 
 
 @lru_cache(maxsize=1024)
@@ -65,7 +65,7 @@ def is_spared(path: bytes) -> bool:
     return any(matches(glob, path) for glob in SPARED)
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"[*?\\]", r"\\\g<0>", text)
 
 

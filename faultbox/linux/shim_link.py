@@ -71,6 +71,7 @@ class ShimLink:
         self._service = service
         self._on_break = on_break
         self._closing = False
+        self._can_check = False
         self._broken: FaultboxError | None = None
         self._requesting = threading.Lock()
         self._replies: deque[tuple[bytes, Future[tuple[bytes, int | None]]]] = deque()
@@ -127,6 +128,8 @@ class ShimLink:
         return socket.socket(fileno=descriptor)
 
     def is_waiting(self, question_id: int) -> bool:
+        if not self._can_check:
+            return True
         try:
             reply, _ = self._request(wire.CHECK_BODY.pack(wire.CHECK, question_id))
         except InjectionError:
@@ -221,8 +224,9 @@ class ShimLink:
                     self._replies.popleft()[1].set_result((message, descriptor))
             case wire.HELLO if descriptor is not None:
                 version, pid, bitmap = wire.HELLO_BODY.unpack_from(message)
-                if version != wire.VERSION:
+                if not wire.FIRST_VERSION <= version <= wire.VERSION:
                     raise ValueError("it comes from another version of Faultbox")
+                self._can_check = version > wire.FIRST_VERSION
                 self.hello.set_result(
                     Hello(ProcFS(descriptor), pid, wire.filtered_syscalls(bitmap))
                 )

@@ -9,7 +9,9 @@ from faultbox.model.calls import TableEntry
 from faultbox.model.errors import SpecError
 from faultbox.model.operands import OPERANDS, Operand
 
-VERSION = 1
+VERSION = 2
+# A wrapped service keeps its shim when Faultbox is upgraded. This version lacks CHECK.
+FIRST_VERSION = 1
 MESSAGE_LIMIT = 128 * 1024
 
 LAUNCH, TABLE, SYNC, ANSWER, SIGNAL, PING, SOCKET, CHECK = range(1, 9)

@@ -1,10 +1,14 @@
 """A wrapped service's shim is not ours, so it may say anything."""
 
+import contextlib
+import os
+import socket
 import struct
 
 import pytest
 
 from faultbox.linux import syscalls, wire
+from faultbox.linux.shim_link import ShimLink
 from faultbox.model.errors import InjectionError
 from tests.linux.scripted_shim import HELLO, SYNCED, ScriptedShim
 
@@ -27,3 +31,15 @@ def test_nonsense_breaks_the_link_and_leaves_no_descriptor(script):
     script = [*script, (SYNCED, False)]
     with ScriptedShim(script) as link, pytest.raises(InjectionError, match="could not be followed"):
         link.sync()
+
+
+def test_a_shim_of_the_first_release_is_not_sent_a_request_that_it_lacks():
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    link = ShimLink(ours, "db", on_break=lambda error: None)
+    with theirs, contextlib.closing(link), open(os.devnull) as proc:
+        link.listen()
+        socket.send_fds(theirs, [struct.pack("=III64s", wire.HELLO, 1, 7, b"")], [proc.fileno()])
+        assert link.hello.result(20).pid == 7
+        assert link.is_waiting(5)
+        link.proceed(5)
+        assert wire.TYPE.unpack_from(theirs.recv(64)) == (wire.ANSWER,)

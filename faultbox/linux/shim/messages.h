@@ -2,7 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 #define MESSAGE_LIMIT (128 * 1024)
 #define SYSCALL_LIMIT 512
 

@@ -216,7 +216,7 @@ def _glob(path: str, places: Places) -> str:
 def _name_glob(name: str) -> str:
     if (mark := TEMPORARY_NAME.search(name)) and mark[0] != name:
         return f"*{mark[0]}*"
-    return re.sub(r"[*?\\]", r"\\\g<0>", name)
+    return globs.escape(name)
 
 
 def _matchers(fields: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
