@@ -1,18 +1,33 @@
 """Releases the events that are pending at once in an order that the record of choices picks."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
-from faultbox.faults.choices import ChoiceRecord
+from faultbox.faults.choices import ChoiceRecord, derive_seed
 
 # At each release: which event went, counting from the newest, and how many were pending.
 # So all zeros let one chain of events run to its end before the next begins.
 ORDER, WIDTH = "schedule", "schedule width"
+# And a digest of what that event was, since events that race can arrive in another order.
+EVENT = "schedule event"
 # With fewer events pending than branches, how long to wait for another.
 _QUIET = 0.03
 # The same in a replay, which knows that another is coming.
 _EXPECTED = 2.0
+
+
+class _Pending(NamedTuple):
+    service: str
+    what: str
+    release: Callable[[], None]
+
+    @property
+    def mark(self) -> int:
+        """Without digits, which may be ports or ids."""
+        return derive_seed(0, re.sub(r"\d+", "", f"{self.service} {self.what}"))
 
 
 class Gate:
@@ -31,9 +46,10 @@ class Gate:
         self._on_release = on_release
         # Those that have not finished. The test's own body counts as one.
         self._branches = 1
-        self._pending: list[tuple[str, str, Callable[[], None]]] = []
+        self._pending: list[_Pending] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._follows_record = True
+        # Each is dropped once the run has departed from it.
+        self._followed = {WIDTH, EVENT}
 
     def holds(self, service: str) -> bool:
         return self._branches > 1 and service not in self.exempt
@@ -51,29 +67,45 @@ class Gate:
         self.branches_changed(-(1 << 30))
 
     def _arrive(self, service: str, what: str, release: Callable[[], None]) -> None:
-        self._pending.append((service, what, release))
+        self._pending.append(_Pending(service, what, release))
         self._review()
 
     def _review(self) -> None:
         if self._timer:
             self._timer.cancel()
         while self._pending and self._branches <= 1:
-            self._pending.pop(0)[2]()
+            self._pending.pop(0).release()
         if not self._pending:
             return
-        expected = self._choices.expected(WIDTH) if self._follows_record else None
-        if len(self._pending) >= (expected or self._branches):
-            self._release(expected or len(self._pending))
+        width = self._expected(WIDTH)
+        if len(self._pending) < (width or 0) or not self._candidates():
+            self._timer = self._loop.call_later(_EXPECTED, self._give_up)
+        elif len(self._pending) < max(width or 0, self._branches):
+            # In a replay too, so that the last release has its effect before the next.
+            self._timer = self._loop.call_later(_QUIET, self._release)
         else:
-            self._timer = self._loop.call_later(_EXPECTED if expected else _QUIET, self._give_up)
+            self._release()
+
+    def _expected(self, point: str) -> int | None:
+        return self._choices.expected(point) if point in self._followed else None
+
+    def _candidates(self) -> list[int]:
+        """The positions of the pending events that the record allows next."""
+        wanted = self._expected(EVENT)
+        return [at for at, each in enumerate(self._pending) if wanted in (None, each.mark)]
 
     def _give_up(self) -> None:
-        self._follows_record &= self._choices.expected(WIDTH) is None
-        self._release(len(self._pending))
+        self._followed.discard(EVENT)
+        if len(self._pending) < (self._expected(WIDTH) or 0):
+            self._followed.discard(WIDTH)
+        self._release()
 
-    def _release(self, width: int) -> None:
+    def _release(self) -> None:
+        width = self._expected(WIDTH) or len(self._pending)
         self._choices.note(WIDTH, width)
-        service, what, release = self._pending.pop(width - 1 - self._choices.pick(ORDER, width))
-        self._on_release(service, what)
-        release()
+        picked = width - 1 - self._choices.pick(ORDER, width)
+        event = self._pending.pop(min(self._candidates(), key=lambda at: abs(at - picked)))
+        self._choices.note(EVENT, event.mark)
+        self._on_release(event.service, event.what)
+        event.release()
         self._review()

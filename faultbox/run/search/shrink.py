@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from faultbox.faults.choices import CLOSED, EVERY_FAULT, EVERY_FIRING, INJECT
-from faultbox.faults.schedule import ORDER, WIDTH
+from faultbox.faults.schedule import EVENT, ORDER, WIDTH
 from faultbox.model.leaves import LeafSplit
 from faultbox.model.results import Choices, TestResult
 from faultbox.run.runner import Job, Runner
@@ -70,7 +70,7 @@ class Shrink:
             Change(point, occurrence)
             for point, made in (self.best.choices if self.best else {}).items()
             for occurrence, choice in enumerate(made)
-            if choice and point != WIDTH
+            if choice and point not in (WIDTH, EVENT)
         ]
 
     def _first_choices(self) -> Choices:
@@ -137,13 +137,15 @@ def _candidates(changes: Sequence[Change], parts: int) -> Iterator[frozenset[Cha
 def _only(made: Choices, kept: frozenset[Change]) -> Choices:
     choices: Choices = {CLOSED: []}
     for point, values in made.items():
-        if point != WIDTH and (values or point == EVERY_FAULT or point.startswith(INJECT)):
+        is_kept = values or point == EVERY_FAULT or point.startswith(INJECT)
+        if is_kept and point not in (WIDTH, EVENT):
             choices[point] = [value * ((point, at) in kept) for at, value in enumerate(values)]
     if WIDTH in made:
         # Past a changed pick the widths are wrong, and a run would wait for them in vain.
         pairs = enumerate(zip(made[ORDER], choices[ORDER], strict=True))
         changed = next((at for at, (old, new) in pairs if old != new), len(made[WIDTH]))
         choices[WIDTH] = made[WIDTH][: changed + 1]
+        choices[EVENT] = made[EVENT][:changed]
     return choices
 
 
