@@ -188,7 +188,11 @@ class ShimLink:
         descriptor = None
         try:
             while True:
-                message, attached, _, _ = receive(_RECEIVE_SIZE, _ONE_DESCRIPTOR, _CLOEXEC)
+                try:
+                    message, attached, _, _ = receive(_RECEIVE_SIZE, _ONE_DESCRIPTOR, _CLOEXEC)
+                except ConnectionResetError:
+                    # The shim left a message of ours unread. Its own last ones are still to come.
+                    continue
                 descriptor = struct.unpack("i", attached[0][2])[0] if attached else None
                 if not message:
                     break
@@ -203,8 +207,6 @@ class ShimLink:
                 question = Question(question_id, call, args, instruction, unreadable, descriptor)
                 descriptor = None
                 self.decider.asked(question)
-        except ConnectionResetError:
-            pass
         except Exception as error:
             self._break(f"could not be followed: {error!r}").__cause__ = error
         if descriptor is not None:

@@ -17,8 +17,8 @@ def program(programs, tmp_path):
     return shutil.copy(programs.c("attach_server"), tmp_path / f"servé {uuid.uuid4().hex}")
 
 
-def refusal(project, attach, port=None, test=IDLE):
-    spec = declared(port or free_port(), f'{attach}, healthcheck = ready(timeout = "300ms")')
+def refusal(project, attach, port=None, test=IDLE, ready_within="300ms"):
+    spec = declared(port or free_port(), f'{attach}, healthcheck = ready(timeout="{ready_within}")')
     run = project.run_spec(UNWATCHED + spec + test, "--no-bundle")
     assert run.code != 0 and run.test()["outcome"] == "errored", run.stderr
     assert "Traceback" not in run.stderr
@@ -74,6 +74,6 @@ def test_already_traced(servers, project):
     servers.spawn(need_program("strace"), "-qq", "-o", "/dev/null", "-p", str(server.pid))
     wait_until(lambda: is_traced(server.pid), "strace")
     test = 'def test_deny():\n    fault_start(app, write = deny("EIO"))\n'
-    said = refusal(project, "True", server.port, test)
+    said = refusal(project, "True", server.port, test, ready_within="20s")
     assert '"app" is already being traced' in said and "Stop the debugger" in said
     assert server.is_healthy(timeout=10)

@@ -1,6 +1,7 @@
 """A wrapped service's shim is not ours, so it may say anything."""
 
 import contextlib
+import errno
 import os
 import socket
 import struct
@@ -43,3 +44,14 @@ def test_a_shim_of_the_first_release_is_not_sent_a_request_that_it_lacks():
         assert link.is_waiting(5)
         link.proceed(5)
         assert wire.TYPE.unpack_from(theirs.recv(64)) == (wire.ANSWER,)
+
+
+def test_the_last_words_of_a_shim_that_left_a_message_unread_are_heard():
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        ours.send(wire.TYPE.pack(wire.PING))
+        theirs.send(wire.NUMBER.pack(wire.FAILED, errno.EBUSY) + b"trace it")
+    with contextlib.closing(ShimLink(ours, "db", on_break=lambda error: None)) as link:
+        link.listen()
+        link.lost.result(20)
+        assert link.failure == ("trace it", errno.EBUSY)
