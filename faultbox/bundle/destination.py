@@ -6,17 +6,17 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+
+import msgspec
 
 from faultbox.model.errors import OutputError
 
 FOLDER_VARIABLE = "FAULTBOX_BUNDLE_DIR"
 
 
-@dataclass(frozen=True)
-class Reservation:
+class Reservation(msgspec.Struct, frozen=True):
     path: Path
     # Only a file that the user named is ever replaced.
     overwrite: bool

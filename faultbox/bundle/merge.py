@@ -3,7 +3,6 @@
 import hashlib
 import tempfile
 import uuid
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,8 +20,7 @@ from faultbox.bundle.trace_merge import merge_traces
 from faultbox.model.results import Outcome
 
 
-@dataclass(frozen=True)
-class Merged:
+class Merged(msgspec.Struct, frozen=True):
     path: Path
     manifest: Manifest
     # By test, for those that did not pass.

@@ -6,10 +6,11 @@ import os
 import tarfile
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
+
+import msgspec
 
 from faultbox.bundle import limits
 from faultbox.bundle.compression import Compression, compressing
@@ -17,8 +18,7 @@ from faultbox.bundle.destination import numbered, writing
 from faultbox.bundle.members import is_too_long
 
 
-@dataclass(frozen=True)
-class WrittenBundle:
+class WrittenBundle(msgspec.Struct, frozen=True):
     path: Path
     warnings: list[str]
 

@@ -2,8 +2,9 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
+
+import msgspec
 
 from faultbox.bundle.manifest import GetenvAnswer, ManifestTest
 from faultbox.bundle.reader import Bundle
@@ -15,8 +16,7 @@ from faultbox.model.shards import Shard
 _MOST_LISTED = 10
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(msgspec.Struct, frozen=True):
     bundle: Bundle
     shard: Shard
 

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from itertools import islice
 from typing import Any, BinaryIO
 
 import msgspec
+from msgspec.structs import asdict
 
 from faultbox.bundle.masking import Masker
 from faultbox.bundle.plan import matrix_cells

@@ -1,7 +1,6 @@
 """Reads trace.json as a stream, so that memory does not grow with its events."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, takewhile
 
@@ -23,8 +22,7 @@ _HEAD_TOKENS = {
 }
 
 
-@dataclass(frozen=True)
-class RecordedTest:
+class RecordedTest(msgspec.Struct, frozen=True):
     seed: int
     outcome: Outcome
     # Masked, like all text in a bundle.

@@ -6,7 +6,6 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,7 @@ from faultbox.model.results import ReplayLabel
 from faultbox.report.terminal import Colour, indented, paint, printable, say, warn
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(msgspec.Struct, frozen=True):
     lease: str | None = None
     image: str | None = None
     keep: bool = False

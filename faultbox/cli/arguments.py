@@ -10,9 +10,10 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
+
+import msgspec
 
 from faultbox.cli.help import PROGRAM_PARAMETER, flag_name
 from faultbox.model.errors import UsageError, did_you_mean
@@ -21,8 +22,7 @@ SEVERAL_BUNDLES = "A pattern such as run-*.fb may have matched several bundles. 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-@dataclass(frozen=True)
-class _Slot:
+class _Slot(msgspec.Struct, frozen=True):
     """A parameter. `kind` is the type of one value, without `Sequence` or `| None`."""
 
     name: str

@@ -1,7 +1,9 @@
 """The entry point: finds the command, runs it, and turns what happens into an exit code."""
 
+import atexit
 import errno
 import faulthandler
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -49,6 +51,8 @@ _HELP_FLAGS = ("--help", "-h")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Spares the collection at exit, which takes as long as two tests.
+    atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     # What follows "--" is never ours, whatever it looks like.
     split = words.index("--") if "--" in words else len(words)

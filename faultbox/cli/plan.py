@@ -23,7 +23,7 @@ def plan(
     Example:
         faultbox plan --coverage
     """
-    from dataclasses import asdict
+    from msgspec.structs import asdict
 
     from faultbox.bundle.packing import json_bytes
     from faultbox.bundle.plan import plan_document

@@ -1,8 +1,9 @@
 """Rules as `faultbox run --fault` spells them: `write=EIO:20%:*.log:nth=3`."""
 
 import re
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from faultbox.faults.rules import syscall_rule, unbound_rule
 from faultbox.model.errors import SpecError, UsageError

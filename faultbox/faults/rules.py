@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from faultbox.faults.firing import check_counts
 from faultbox.model.errors import SpecError, did_you_mean
@@ -33,7 +34,7 @@ def resolve(name: str, ops: Mapping[str, Operation] | None = None) -> tuple[str,
 
 
 def unbound_rule(action: Action) -> SyscallRule:
-    """An action that has no keyword yet. Add options with `dataclasses.replace`."""
+    """An action that has no keyword yet. Add options with `replace`."""
     return SyscallRule("", (), action)
 
 

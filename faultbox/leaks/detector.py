@@ -1,7 +1,8 @@
 """What a detector is given, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from faultbox.model.addresses import AddressBook
 from faultbox.model.observations import Observation, Phase, Territory
@@ -9,8 +10,7 @@ from faultbox.model.places import Places
 from faultbox.model.services import Service
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(msgspec.Struct, frozen=True):
     """What the spec declares, as one service sees it."""
 
     service: Service
@@ -22,8 +22,7 @@ class Scope:
     vdso_hidden: bool = False
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(msgspec.Struct, frozen=True):
     # The same text in every run.
     detail: str
     # Why it never fails a test; empty for a real leak.

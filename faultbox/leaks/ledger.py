@@ -1,7 +1,9 @@
 """Runs the detectors over one service's observations, and keeps what they find."""
 
 import threading
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.leaks import clock, dns, files, network, rand
 from faultbox.leaks.detector import Detector, Finding, Scope
@@ -21,8 +23,7 @@ DETECTORS: dict[Category, Detector] = {
 MOST_LEAKS = 500
 
 
-@dataclass
-class Leak:
+class Leak(msgspec.Struct):
     service: str
     category: Category
     finding: Finding

@@ -1,10 +1,9 @@
 """How Python names a function of the spec."""
 
-from dataclasses import dataclass
+import msgspec
 
 
-@dataclass(frozen=True)
-class Callback:
+class Callback(msgspec.Struct, frozen=True):
     """Its number is the same in every evaluation of that spec."""
 
     number: int

@@ -1,8 +1,9 @@
 """How repeatable a spec promises to be, and what can break that promise."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
+
+import msgspec
 
 from faultbox.model.errors import Location, SpecError, did_you_mean
 
@@ -21,8 +22,7 @@ class Category(StrEnum):
         return cls(name)
 
 
-@dataclass(frozen=True)
-class Contract:
+class Contract(msgspec.Struct, frozen=True):
     level: Literal["L0", "L1"] = "L1"
     strict: bool = True
     allow: tuple[Category, ...] = ()
@@ -31,8 +31,7 @@ class Contract:
     location: Location | None = None
 
 
-@dataclass
-class Telemetry:
+class Telemetry(msgspec.Struct):
     """Over a service's whole life in one test."""
 
     wall_clock_reads: int = 0

@@ -1,8 +1,9 @@
 """Errors that are the user's to fix. Each prints as one message, without a traceback."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
+
+import msgspec
 
 
 class Code(StrEnum):
@@ -33,8 +34,7 @@ class Code(StrEnum):
     NOT_REPEATABLE = "NOT_REPEATABLE"
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(msgspec.Struct, frozen=True):
     """A line of a spec. `file` is relative to the root spec's folder."""
 
     file: str

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 MOST_LEAVES = 10_000
 _LONGEST_LABEL = 40
@@ -11,8 +13,7 @@ _LONGEST_LABEL = 40
 Picks = tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True)
-class Leaf:
+class Leaf(msgspec.Struct, frozen=True):
     """Its name holds all that is needed to run it again."""
 
     test: str

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
+
+import msgspec
 
 from faultbox.model.callback import Callback
 from faultbox.model.wildcards import with_gaps
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(msgspec.Struct, frozen=True):
     body: bytes = b""
     status: int = 200
     headers: tuple[tuple[str, str], ...] = ()
@@ -49,21 +50,19 @@ class HttpRoute:
         return self.method in ("*", method) and bool(self._pattern.fullmatch(path))
 
 
-@dataclass(frozen=True)
-class PrefixRoute:
+class PrefixRoute(msgspec.Struct, frozen=True):
     key: str
     answer: Answer
 
 
-@dataclass(frozen=True)
-class Mock:
+class Mock(msgspec.Struct, frozen=True):
     """A stand-in that Faultbox itself serves."""
 
     http_routes: tuple[HttpRoute, ...] = ()
     prefix_routes: tuple[PrefixRoute, ...] = ()
     default: Answer | None = None
     # What a Redis interface holds at the start of each test.
-    state: Mapping[str, RedisValue] = field(default_factory=dict)
+    state: Mapping[str, RedisValue] = msgspec.field(default_factory=dict)
 
     def http_route(self, method: str, path: str) -> HttpRoute | None:
         """The most specific that matches; among equals, the first."""

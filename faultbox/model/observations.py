@@ -1,8 +1,9 @@
 """What a service was seen to do. eBPF and seccomp both report in these terms."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol
+
+import msgspec
 
 from faultbox.model.addresses import Address
 
@@ -22,24 +23,21 @@ class Frame(NamedTuple):
     in_go_library: bool = False
 
 
-@dataclass(frozen=True)
-class ClockRead:
+class ClockRead(msgspec.Struct, frozen=True):
     """Of the wall clock."""
 
     # False for a syscall that the program made itself.
     through_vdso: bool
 
 
-@dataclass(frozen=True)
-class EntropyDraw:
+class EntropyDraw(msgspec.Struct, frozen=True):
     # The device that was read; empty for getrandom.
     device: str = ""
     # glibc draws a key for its allocator in every process.
     by_allocator: bool = False
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(msgspec.Struct, frozen=True):
     """A TCP connection being opened, or a UDP datagram being sent."""
 
     destination: Address
@@ -48,16 +46,14 @@ class Traffic:
     payload: bytes = b""
 
 
-@dataclass(frozen=True)
-class FileChange:
+class FileChange(msgspec.Struct, frozen=True):
     path: str
 
 
 Activity = ClockRead | EntropyDraw | Traffic | FileChange
 
 
-@dataclass(frozen=True)
-class Observation:
+class Observation(msgspec.Struct, frozen=True):
     activity: Activity
     syscall: str
     pid: int
@@ -77,8 +73,7 @@ class Witness(Protocol):
         """Something may have happened unseen."""
 
 
-@dataclass(frozen=True)
-class Territory:
+class Territory(msgspec.Struct, frozen=True):
     """A service's own view of files."""
 
     # Where it may write, with links resolved.

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+
+import msgspec
+from msgspec.structs import astuple
 
 _FIELDS = ("data_dir", "spec_dir", "cwd", "temp_dir")
 _ANONYMOUS = re.compile(r"(socket|pipe):\[\d+\]")
@@ -11,8 +13,7 @@ _PROCESS_FOLDER = re.compile(r"^/proc/\d+(/task/\d+)?")
 TEMPORARY_NAME = re.compile(r"(?<![a-z])(?:tmp|temp(?![a-z]))|^#(?=\d+$)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(msgspec.Struct, frozen=True):
     """The folders of one service in one run, all with links resolved."""
 
     data: str

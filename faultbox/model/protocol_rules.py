@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import msgspec
+
 from faultbox.model.errors import Location
 from faultbox.model.rules import Delay, describe_options
 from faultbox.model.services import Interface
 
 
-@dataclass(frozen=True)
-class Error:
+class Error(msgspec.Struct, frozen=True):
     """The protocol's own error. What is not given takes the protocol's default."""
 
     status: int | None = None
@@ -37,8 +38,7 @@ class Response:
         return f"response({self.status or ''})"
 
 
-@dataclass(frozen=True)
-class Drop:
+class Drop(msgspec.Struct, frozen=True):
     """Resets the connection, or loses the datagram."""
 
     kind = "drop"
@@ -47,8 +47,7 @@ class Drop:
         return "drop()"
 
 
-@dataclass(frozen=True)
-class DropReply:
+class DropReply(msgspec.Struct, frozen=True):
     """Forwards the request, and resets the connection in place of its answer."""
 
     kind = "drop_reply"
@@ -57,8 +56,7 @@ class DropReply:
         return "drop_reply()"
 
 
-@dataclass(frozen=True)
-class Blackhole:
+class Blackhole(msgspec.Struct, frozen=True):
     """The connection stays open and carries nothing, until the rule is disarmed."""
 
     kind = "blackhole"
@@ -67,8 +65,7 @@ class Blackhole:
         return "blackhole()"
 
 
-@dataclass(frozen=True)
-class Throttle:
+class Throttle(msgspec.Struct, frozen=True):
     bytes_per_second: int
     kind = "throttle"
 
@@ -79,8 +76,7 @@ class Throttle:
 ProtocolAction = Error | Response | Delay | Drop | DropReply | Blackhole | Throttle
 
 
-@dataclass(frozen=True)
-class ProtocolRule:
+class ProtocolRule(msgspec.Struct, frozen=True):
     action: ProtocolAction
     # A field of the request, and a glob that it must match.
     matchers: tuple[tuple[str, str], ...] = ()
@@ -95,8 +91,7 @@ class ProtocolRule:
         return f"{self.action}{options}"
 
 
-@dataclass(frozen=True)
-class ProtocolFault:
+class ProtocolFault(msgspec.Struct, frozen=True):
     """Rules on what one interface is sent."""
 
     interface: Interface
@@ -107,8 +102,7 @@ class ProtocolFault:
     reconnect: bool = False
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(msgspec.Struct, frozen=True):
     a: str
     b: str
     direction: Literal["both", "a_to_b", "b_to_a"] = "both"

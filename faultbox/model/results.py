@@ -1,11 +1,12 @@
 """Verdicts, and all that a bundle or a report says about them."""
 
 from collections.abc import MutableSequence, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any, Literal
+
+import msgspec
 
 from faultbox.model.determinism import Category, Telemetry
 from faultbox.model.errors import Code, Location
@@ -56,8 +57,7 @@ class ReplayLabel(StrEnum):
     ENVIRONMENT = "inconclusive_env_error"
 
 
-@dataclass(frozen=True)
-class Assertion:
+class Assertion(msgspec.Struct, frozen=True):
     """An assertion that did not hold."""
 
     func: str
@@ -66,8 +66,7 @@ class Assertion:
     actual: str = ""
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(msgspec.Struct, frozen=True):
     outcome: Outcome
     # The same text whenever the same failure happens: no times, pids or temporary folders.
     reason: str = ""
@@ -86,8 +85,7 @@ class TestEnded(Exception):  # noqa: N818 (an end is not always an error)
         self.verdict = verdict
 
 
-@dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(msgspec.Struct, frozen=True):
     level: Literal["error", "warning", "info"]
     code: Code
     message: str
@@ -95,8 +93,7 @@ class Diagnostic:
     service: str = ""
 
 
-@dataclass(frozen=True)
-class FaultReport:
+class FaultReport(msgspec.Struct, frozen=True):
     """What one rule did while it was armed."""
 
     service: str
@@ -110,22 +107,19 @@ class FaultReport:
     hits: int
 
 
-@dataclass(frozen=True)
-class SyscallSummary:
+class SyscallSummary(msgspec.Struct, frozen=True):
     total: int
     faulted: int
     breakdown: dict[str, int]
 
 
-@dataclass(frozen=True)
-class ServiceLog:
+class ServiceLog(msgspec.Struct, frozen=True):
     service: str
     stream: Stream
     path: Path
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(msgspec.Struct, frozen=True):
     """A test's place in a fault matrix."""
 
     scenario: str
@@ -134,8 +128,7 @@ class Cell:
     matrix: Location | None
 
 
-@dataclass
-class TestResult:
+class TestResult(msgspec.Struct):
     __test__ = False
 
     name: str
@@ -145,24 +138,23 @@ class TestResult:
     # Read with `trace.log.read_events`.
     events_path: Path
     assertions: int = 0
-    logs: list[ServiceLog] = field(default_factory=list)
-    faults: list[FaultReport] = field(default_factory=list)
-    syscall_summary: dict[str, SyscallSummary] = field(default_factory=dict)
-    diagnostics: list[Diagnostic] = field(default_factory=list)
-    choices: Choices = field(default_factory=dict)
-    telemetry: dict[str, Telemetry] = field(default_factory=dict)
+    logs: list[ServiceLog] = msgspec.field(default_factory=list)
+    faults: list[FaultReport] = msgspec.field(default_factory=list)
+    syscall_summary: dict[str, SyscallSummary] = msgspec.field(default_factory=dict)
+    diagnostics: list[Diagnostic] = msgspec.field(default_factory=list)
+    choices: Choices = msgspec.field(default_factory=dict)
+    telemetry: dict[str, Telemetry] = msgspec.field(default_factory=dict)
     # The `--seed` that gives a leaf its `seed`.
     derived_from: int | None = None
     # How many runs this one stands for, and how many distinct schedules those had.
     runs: int = 1
     schedules: int = 0
     # For each service and interface that got a step, whether any succeeded.
-    stepped: dict[tuple[str, str], bool] = field(default_factory=dict)
+    stepped: dict[tuple[str, str], bool] = msgspec.field(default_factory=dict)
     cell: Cell | None = None
 
 
-@dataclass(frozen=True)
-class RunOptions:
+class RunOptions(msgspec.Struct, frozen=True):
     """The options that affect a verdict. A bundle records them, and replay uses them."""
 
     require_faults: bool = False
@@ -183,15 +175,14 @@ class RunOptions:
         return flags + [f"--allow={category}" for category in self.allow]
 
 
-@dataclass
-class RunResult:
+class RunResult(msgspec.Struct):
     seed: int
     options: RunOptions
     started_at: datetime
     duration_ms: int = 0
-    tests: MutableSequence[TestResult] = field(default_factory=list)
+    tests: MutableSequence[TestResult] = msgspec.field(default_factory=list)
     # Which leak detectors ran, how they were fed and what they missed, for env.json.
-    detection: dict[str, Any] = field(default_factory=dict)
+    detection: dict[str, Any] = msgspec.field(default_factory=dict)
     shard: Shard | None = None
 
     @property

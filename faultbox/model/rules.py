@@ -4,6 +4,8 @@ import errno
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+
 from faultbox.model.errors import Location, SpecError, did_you_mean
 from faultbox.model.quantities import format_duration
 from faultbox.model.services import Interface
@@ -26,8 +28,7 @@ class Deny:
         return f"deny({self.errno})"
 
 
-@dataclass(frozen=True)
-class Delay:
+class Delay(msgspec.Struct, frozen=True):
     nanoseconds: int
     kind = "delay"
 
@@ -35,8 +36,7 @@ class Delay:
         return f"delay({format_duration(self.nanoseconds)})"
 
 
-@dataclass(frozen=True)
-class Short:
+class Short(msgspec.Struct, frozen=True):
     """Writes at most `length` bytes, and reports that many."""
 
     length: int
@@ -46,8 +46,7 @@ class Short:
         return f"short({self.length})"
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(msgspec.Struct, frozen=True):
     """Parks the call until it is released, or the rule is disarmed."""
 
     kind = "hold"
@@ -56,8 +55,7 @@ class Hold:
         return "hold"
 
 
-@dataclass(frozen=True)
-class PowerCut:
+class PowerCut(msgspec.Struct, frozen=True):
     """The power fails just before the call, and the service is started again."""
 
     kind = "power_cut"
@@ -66,8 +64,7 @@ class PowerCut:
         return "power_cut"
 
 
-@dataclass(frozen=True)
-class Allow:
+class Allow(msgspec.Struct, frozen=True):
     """Lets the call through and shields it from the rules armed earlier."""
 
     kind = "allow"
@@ -76,8 +73,7 @@ class Allow:
         return "allow"
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(msgspec.Struct, frozen=True):
     """Makes the call an event and leaves the decision to the other rules."""
 
     kind = "trace"
@@ -89,8 +85,7 @@ class Record:
 Action = Deny | Delay | Short | Hold | PowerCut | Allow | Record
 
 
-@dataclass(frozen=True)
-class SyscallRule:
+class SyscallRule(msgspec.Struct, frozen=True):
     """Build one with `faults.rules.syscall_rule`, which checks that it can fire."""
 
     # As the spec wrote it: a syscall, a family or an operation.

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from faultbox.model.callback import Callback
 from faultbox.model.determinism import Category
@@ -23,8 +24,7 @@ PROXY_HOST = "127.0.0.1"
 Stream = Literal["stdout", "stderr"]
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(msgspec.Struct, frozen=True):
     service: str
     name: str
     protocol: str
@@ -53,8 +53,7 @@ class Interface:
         return f"{self.service}.{self.name}"
 
 
-@dataclass(frozen=True)
-class Healthcheck:
+class Healthcheck(msgspec.Struct, frozen=True):
     """`target` is "host:port" for tcp, a URL with its scheme for http, and empty for ready."""
 
     kind: Literal["tcp", "http", "ready"] = "ready"
@@ -62,8 +61,7 @@ class Healthcheck:
     timeout: float = 10.0
 
 
-@dataclass(frozen=True)
-class Observer:
+class Observer(msgspec.Struct, frozen=True):
     """Turns the lines of one output stream into events."""
 
     stream: Stream
@@ -71,24 +69,21 @@ class Observer:
     pattern: str = ""
 
 
-@dataclass(frozen=True)
-class Operation:
+class Operation(msgspec.Struct, frozen=True):
     """A name for some syscalls on some files, usable as a keyword of `fault`."""
 
     syscalls: tuple[str, ...]
     path: str | None = None
 
 
-@dataclass(frozen=True)
-class ClockSetting:
+class ClockSetting(msgspec.Struct, frozen=True):
     # Since 1970. Without it, the clock starts at the real time plus the offset.
     start_ns: int | None = None
     offset_ns: int = 0
     frozen: bool = False
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(msgspec.Struct, frozen=True):
     name: str
     source: Source
     # The folder of the file that declares the service; relative paths start here.
@@ -96,14 +91,14 @@ class Service:
     location: Location | None = None
     interfaces: tuple[Interface, ...] = ()
     args: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = msgspec.field(default_factory=dict)
     # Absolute, or starting with the data folder's placeholder.
     cwd: str = "."
     user: str | None = None
     depends_on: tuple[str, ...] = ()
     healthcheck: Healthcheck = Healthcheck()
     observe: tuple[Observer, ...] = ()
-    ops: Mapping[str, Operation] = field(default_factory=dict)
+    ops: Mapping[str, Operation] = msgspec.field(default_factory=dict)
     seccomp: bool = True
     # Syscall or family names to put in the filter from the start.
     syscalls: tuple[str, ...] = ()

@@ -1,10 +1,9 @@
 """One machine's share of a run."""
 
-from dataclasses import dataclass
+import msgspec
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(msgspec.Struct, frozen=True):
     # From 1 to `count`.
     index: int
     count: int

@@ -1,39 +1,36 @@
 """The ways to have a service."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+
+import msgspec
 
 from faultbox.model.mocks import Mock
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(msgspec.Struct, frozen=True):
     """A program that Faultbox starts: an absolute path, or a bare name to find on PATH."""
 
     binary: str
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(msgspec.Struct, frozen=True):
     """A container that Faultbox starts, from `image` or else from the absolute folder `build`."""
 
     image: str = ""
     build: str = ""
     # From an absolute path or a volume's name to a path inside, which may end in ":ro".
-    mounts: Mapping[str, str] = field(default_factory=dict)
+    mounts: Mapping[str, str] = msgspec.field(default_factory=dict)
     # From a port inside to the one on the host.
-    ports: Mapping[int, int] = field(default_factory=dict)
+    ports: Mapping[int, int] = msgspec.field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(msgspec.Struct, frozen=True):
     """Something running elsewhere."""
 
     host: str
 
 
-@dataclass(frozen=True)
-class Attached:
+class Attached(msgspec.Struct, frozen=True):
     """A process that is already running. All that is given must match."""
 
     pid: int | None = None
@@ -42,7 +39,7 @@ class Attached:
     container: str | None = None
 
     def __str__(self) -> str:
-        given = ((each.name, getattr(self, each.name)) for each in fields(self))
+        given = msgspec.structs.asdict(self).items()
         shown = (f"{name}={value!r}" for name, value in given if value is not None)
         return f"process({', '.join(shown)})".replace("'", '"')
 

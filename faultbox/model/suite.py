@@ -1,8 +1,9 @@
 """A loaded spec, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from faultbox.model.callback import Callback
 from faultbox.model.determinism import Contract
@@ -13,8 +14,7 @@ from faultbox.model.services import Service
 DEFAULT_TEST_TIMEOUT = 30.0
 
 
-@dataclass(frozen=True)
-class TestCase:
+class TestCase(msgspec.Struct, frozen=True):
     __test__ = False
 
     name: str
@@ -29,8 +29,7 @@ class TestCase:
     cell: tuple[str, str] | None = None
 
 
-@dataclass(frozen=True)
-class Suite:
+class Suite(msgspec.Struct, frozen=True):
     # The root spec, absolute.
     path: Path
     # By name, each after those that it depends on.
@@ -40,13 +39,13 @@ class Suite:
     # Every keyword and string in the loaded files: an over-estimate of what rules will name.
     words: frozenset[str] = frozenset()
     # Every local file that was loaded or read, by absolute path. Grows while tests run.
-    files: dict[Path, bytes] = field(default_factory=dict)
+    files: dict[Path, bytes] = msgspec.field(default_factory=dict)
     # What `getenv` answered; None for an unset variable. Grows while tests run.
-    getenv: dict[str, str | None] = field(default_factory=dict)
+    getenv: dict[str, str | None] = msgspec.field(default_factory=dict)
     contract: Contract = Contract()
     # Whether any loaded file names a protocol rule, a partition, a proxy address or a mock.
     needs_proxy: bool = False
     # Whether any test may have more than one leaf.
     has_choices: bool = False
     # By test, once they have been planned.
-    leaves: dict[str, tuple[Leaf, ...]] = field(default_factory=dict)
+    leaves: dict[str, tuple[Leaf, ...]] = msgspec.field(default_factory=dict)

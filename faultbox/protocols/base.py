@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.model.arguments import Arguments
 from faultbox.model.errors import SpecError, did_you_mean
@@ -21,8 +23,7 @@ _SUMMARY_LENGTH = 80
 Exchange = Callable[[Endpoint], Awaitable[StepResult]]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(msgspec.Struct, frozen=True):
     """A step whose arguments have been checked."""
 
     exchange: Exchange
@@ -30,15 +31,13 @@ class Call:
     fields: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(msgspec.Struct, frozen=True):
     # Without `timeout`, which every step takes.
     keywords: tuple[str, ...]
     build: Callable[[Arguments], Call]
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     # For the step_send event.
     fields: dict[str, str]
     exchange: Exchange
@@ -48,8 +47,7 @@ class Request:
         return await attempt(self.exchange, endpoint, self.timeout)
 
 
-@dataclass(frozen=True)
-class Protocol:
+class Protocol(msgspec.Struct, frozen=True):
     name: str
     steps: Mapping[str, Step]
     # An exchange that changes nothing, and is ok once the service can do its work.

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.model.protocol_rules import (
@@ -72,8 +73,7 @@ def glob_pattern(name: str, glob: str) -> re.Pattern[str]:
     return re.compile(glob_expression(glob), flags)
 
 
-@dataclass(frozen=True)
-class Codec:
+class Codec(msgspec.Struct, frozen=True):
     """Each protocol's package has a module `codec` with one of these, called CODEC."""
 
     protocol: str

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
 
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.firing import fires
@@ -28,8 +29,7 @@ class Route(NamedTuple):
     interface: Interface
 
 
-@dataclass(eq=False)
-class ArmedProtocolRule:
+class ArmedProtocolRule(msgspec.Struct, eq=False):
     fault: ProtocolFault
     rule: ProtocolRule
     patterns: list[tuple[str, re.Pattern[str]]]
@@ -63,22 +63,20 @@ class ArmedProtocolRule:
         return True
 
 
-@dataclass(eq=False)
-class ArmedPartition:
+class ArmedPartition(msgspec.Struct, eq=False):
     partition: Partition
     hits: int = 0
 
 
-@dataclass
-class Rulebook:
+class Rulebook(msgspec.Struct):
     choices: ChoiceRecord
     events: EventLog
     gate: Gate | None = None
     # Newest first.
-    rules: list[ArmedProtocolRule] = field(default_factory=list)
-    partitions: list[ArmedPartition] = field(default_factory=list)
+    rules: list[ArmedProtocolRule] = msgspec.field(default_factory=list)
+    partitions: list[ArmedPartition] = msgspec.field(default_factory=list)
     # Traffic that went past an armed rule, because of which the test cannot pass.
-    doubts: dict[str, None] = field(default_factory=dict)
+    doubts: dict[str, None] = msgspec.field(default_factory=dict)
 
     def arm(self, fault: ProtocolFault) -> list[ArmedProtocolRule]:
         pattern = codec(fault.interface.protocol).pattern

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from faultbox.model.errors import Code
 from faultbox.model.results import Diagnostic, FaultReport, Outcome, TestResult

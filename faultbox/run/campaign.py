@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.faults.choices import UNSHUFFLED, derive_seed
 from faultbox.faults.schedule import ORDER, WIDTH
@@ -18,8 +20,7 @@ from faultbox.trace.log import discard, read_events
 _DEFAULT_RUNS = {None: 1, "all": 1000, "sample": 100}
 
 
-@dataclass(frozen=True)
-class Campaign:
+class Campaign(msgspec.Struct, frozen=True):
     # None for the default of `explore`.
     runs: int | None = None
     explore: Literal["all", "sample"] | None = None

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any, Self
+
+import msgspec
+from msgspec.structs import asdict
 
 from faultbox.model.errors import Code, FaultboxError, LaunchError, Location
 from faultbox.model.events import Event
@@ -25,8 +27,7 @@ _ABOUT_A_WORD = re.compile(r'(?:has no keyword|has no step) "([^"]+)"|"([^"]+)" 
 _ABOUT_THE_CALL = re.compile(r"takes only keywords|positional argument|cannot be faulted or traced")
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(msgspec.Struct, frozen=True):
     diagnostic: Diagnostic
     location: Location | None = None
 
@@ -35,8 +36,8 @@ class Finding:
         return cls(diagnostic_of(error), error.location or location)
 
     def document(self) -> dict[str, Any]:
-        where = vars(self.location) if self.location else {}
-        return {key: value for key, value in vars(self.diagnostic).items() if value} | where
+        where = asdict(self.location) if self.location else {}
+        return {key: value for key, value in asdict(self.diagnostic).items() if value} | where
 
 
 class _Audition(Rehearsal):

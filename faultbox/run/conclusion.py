@@ -1,7 +1,9 @@
 """What a finished test comes to: what can overrule its body's verdict, and its diagnostics."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+
+import msgspec
+from msgspec.structs import astuple, replace
 
 from faultbox.leaks.judgement import Judgement
 from faultbox.model.errors import Code, FaultboxError
@@ -14,8 +16,7 @@ from faultbox.run.stack import last_words
 from faultbox.targets.base import Surroundings, Target
 
 
-@dataclass(frozen=True)
-class Conclusion:
+class Conclusion(msgspec.Struct, frozen=True):
     test: TestCase
     live: LiveTest
     # The services that became ready.

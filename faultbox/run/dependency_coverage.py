@@ -1,7 +1,8 @@
 """Which tests fault which `depends_on`, as far as their rehearsals show."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from faultbox.model.leaves import Leaf
 from faultbox.model.protocol_rules import Partition, ProtocolFault
@@ -12,8 +13,7 @@ from faultbox.spec import Spec
 _Armed = tuple[str, Sequence[SyscallRule]] | ProtocolFault | Partition
 
 
-@dataclass(frozen=True)
-class Dependency:
+class Dependency(msgspec.Struct, frozen=True):
     service: str
     depends_on: str
     faulted_by: list[str]

@@ -1,7 +1,8 @@
 """Leak detection over a run: the contract in force, and each test's ledgers."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from faultbox.leaks.detector import Scope
 from faultbox.leaks.judgement import Judgement

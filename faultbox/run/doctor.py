@@ -4,8 +4,9 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from faultbox.faults.rule_text import parse_rule
 from faultbox.linux import capabilities, seccomp, syscalls
@@ -17,8 +18,7 @@ from faultbox.run.program import run_program
 _KERNEL_FIX = "Faultbox needs Linux 5.6 or later, and no other seccomp listener above it."
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(msgspec.Struct, frozen=True):
     subject: str
     # "limited" and "missing" differ in whether a spec of programs can still run.
     state: Literal["ok", "limited", "missing"]

@@ -4,9 +4,10 @@ import contextlib
 import signal
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from faultbox.linux.interrupts import interrupt_signals
 from faultbox.model.errors import FaultboxError, UsageError

@@ -7,9 +7,10 @@ import signal
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
@@ -33,8 +34,7 @@ _WAKE_UP = signal.SIGURG
 _SENT_BY_TERMINAL = 0x80
 
 
-@dataclass(frozen=True)
-class ProgramResult:
+class ProgramResult(msgspec.Struct, frozen=True):
     exit: Exit
     faults: list[FaultReport]
     diagnostics: list[Diagnostic]

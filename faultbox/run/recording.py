@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from faultbox.bundle.compression import Compression
 from faultbox.bundle.destination import (
     check_distinct,
@@ -27,8 +29,7 @@ from faultbox.report.workflow_commands import defused_json, on_actions
 from faultbox.run.installed import docker_environment_of, environment_of
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(msgspec.Struct, frozen=True):
     """What the user asked to have written."""
 
     bundle: bool = True

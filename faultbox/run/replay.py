@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from faultbox.bundle.environment import differences
 from faultbox.bundle.masking import Masker
@@ -37,8 +38,7 @@ _VOLATILE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(msgspec.Struct, frozen=True):
     # None for a test that had not failed.
     label: ReplayLabel | None
     difference: Difference | None

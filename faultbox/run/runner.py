@@ -4,8 +4,10 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
@@ -30,14 +32,13 @@ from faultbox.trace.log import EventLog
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(msgspec.Struct, frozen=True):
     """One run of one test."""
 
     test: TestCase
     seed: int
     # An earlier run's choices, which take precedence over the seed.
-    choices: Choices = field(default_factory=dict)
+    choices: Choices = msgspec.field(default_factory=dict)
     picks: Picks = ()
     pruned: str = ""
     # The run's seed, where `seed` is a leaf's own.

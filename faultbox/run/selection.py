@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
 
 from faultbox.model.errors import UsageError, did_you_mean
 from faultbox.model.leaves import Leaf, label_of

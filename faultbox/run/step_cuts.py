@@ -1,6 +1,6 @@
 """Power cuts between a test's steps, when all that a service has acknowledged must be durable."""
 
-from dataclasses import dataclass
+import msgspec
 
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.firing import fires
@@ -11,8 +11,7 @@ from faultbox.run.outages import Outages
 AFTER_STEP = "after step"
 
 
-@dataclass
-class StepCut:
+class StepCut(msgspec.Struct):
     """A `Trigger`, whose matches are the steps that have ended."""
 
     service: str

@@ -1,7 +1,8 @@
 """Runs a test several times on one seed, and fails it if the runs differ."""
 
 import logging
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from faultbox.model.errors import Code
 from faultbox.model.results import Diagnostic, Outcome, TestResult, Verdict

@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
+
+import msgspec
 
 from faultbox.linux.isolation import die_with, enter_own_network
 from faultbox.model.errors import FaultboxError
@@ -23,23 +24,21 @@ from faultbox.run.scratch import adopted
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(msgspec.Struct, frozen=True):
     folders: tuple[Path, ...]
     notices: list[str]
     detection: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(msgspec.Struct, frozen=True):
     """A job gives any number with a result, and then one without."""
 
     result: TestResult | None = None
     # False for a run that passed on the way to its leaf's result.
     is_final: bool = True
     # What the spec has read since the last report.
-    files: dict[Path, bytes] = field(default_factory=dict)
-    getenv: dict[str, str | None] = field(default_factory=dict)
+    files: dict[Path, bytes] = msgspec.field(default_factory=dict)
+    getenv: dict[str, str | None] = msgspec.field(default_factory=dict)
     gaps: tuple[str, ...] = ()
     # Ends the whole run, as it would without workers.
     error: FaultboxError | None = None

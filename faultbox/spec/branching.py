@@ -9,7 +9,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
-from dataclasses import dataclass, field
+
+import msgspec
 
 from faultbox.model.live import Live
 from faultbox.model.results import Outcome, Verdict
@@ -20,15 +21,14 @@ class BranchDone(Exception):  # noqa: N818 (it unwinds a module that has done it
     pass
 
 
-@dataclass
-class Branch:
+class Branch(msgspec.Struct):
     position: int
     # Done when the branch is to stop early.
     ended: Future[Verdict]
-    at_the_call: threading.Event = field(default_factory=threading.Event)
-    may_start: threading.Event = field(default_factory=threading.Event)
+    at_the_call: threading.Event = msgspec.field(default_factory=threading.Event)
+    may_start: threading.Event = msgspec.field(default_factory=threading.Event)
     # Set once it waits for something, or has finished.
-    under_way: threading.Event = field(default_factory=threading.Event)
+    under_way: threading.Event = msgspec.field(default_factory=threading.Event)
 
 
 def run_branches(

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+import msgspec
 
 from faultbox.model.arguments import Arguments
 from faultbox.model.callback import Callback
@@ -22,8 +23,7 @@ from faultbox.spec.values import Function, Ref, Refs
 T = TypeVar("T")
 
 
-@dataclass
-class Context:
+class Context(msgspec.Struct):
     """The Python side of one evaluation."""
 
     sources: Sources
@@ -35,12 +35,12 @@ class Context:
     driver: Live | None = None
     # The one test that the top level need declare, when it runs again. None for all of them.
     only_test: TestCase | None = None
-    callback_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
-    services: dict[str, Service] = field(default_factory=dict)
-    tests: dict[str, TestCase] = field(default_factory=dict)
-    contract: Contract = field(default_factory=Contract)
-    refs: Refs = field(default_factory=Refs)
-    _states: dict[type, Any] = field(default_factory=dict)
+    callback_numbers: Iterator[int] = msgspec.field(default_factory=lambda: itertools.count(1))
+    services: dict[str, Service] = msgspec.field(default_factory=dict)
+    tests: dict[str, TestCase] = msgspec.field(default_factory=dict)
+    contract: Contract = msgspec.field(default_factory=Contract)
+    refs: Refs = msgspec.field(default_factory=Refs)
+    _states: dict[type, Any] = msgspec.field(default_factory=dict)
 
     @property
     def is_rehearsal(self) -> bool:
@@ -86,8 +86,7 @@ def unwrap(value: object, kind: type[T], demand: str) -> T:
     raise SpecError(f"{demand}, not {value!r}")
 
 
-@dataclass
-class Call:
+class Call(msgspec.Struct, dict=True):
     name: str
     args: list[Any]
     kwargs: dict[str, Any]
@@ -95,7 +94,7 @@ class Call:
     context: Context
     # Whether a branch of parallel() made it, in a module of its own.
     in_branch: bool = False
-    judging: Judging = field(default_factory=Judging)
+    judging: Judging = msgspec.field(default_factory=Judging)
 
     @cached_property
     def location(self) -> Location | None:

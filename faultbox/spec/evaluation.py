@@ -1,9 +1,10 @@
 """One test's copy of the spec, and the verdicts that running its functions can give."""
 
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError

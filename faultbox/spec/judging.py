@@ -4,7 +4,8 @@ Starlark cannot catch an error, so a predicate that trips over a missing event t
 down with it. The interpreter then rebuilds the module from the journal, without that run.
 """
 
-from dataclasses import dataclass, field, replace
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.model.errors import SpecError
 from faultbox.model.results import Outcome, TestEnded, Verdict
@@ -34,18 +35,16 @@ class MissingEventError(SpecError):
     """None was used as an event."""
 
 
-@dataclass
-class Reading:
+class Reading(msgspec.Struct):
     """One run of a predicate over the first `horizon` events."""
 
     horizon: int
     # The numbers of the events that its queries match, in lists that grow with the trace.
-    depends_on: list[list[int]] = field(default_factory=list)
+    depends_on: list[list[int]] = msgspec.field(default_factory=list)
     found_nothing: bool = False
 
 
-@dataclass
-class Judging:
+class Judging(msgspec.Struct):
     # How messages name what is running; empty while the spec's ordinary code runs.
     subject: str = ""
     reading: Reading | None = None

@@ -1,6 +1,6 @@
 """Refuses source whose syntax tree is so deep that the interpreter would overflow its stack."""
 
-from dataclasses import dataclass
+import msgspec
 
 from faultbox.model.errors import Code, Location, SpecError
 from faultbox.spec.tokens import CLOSING, OPENING, Line, Token
@@ -11,8 +11,7 @@ _WORD_OPERATORS = frozenset(("and", "or", "not", "in", "if", "for", "lambda"))
 _HEADER_ENDS = {"lambda": ":", "for": "in"}
 
 
-@dataclass
-class _Bracket:
+class _Bracket(msgspec.Struct):
     """An upper bound on the height of the expressions in one pair of brackets."""
 
     operators: int = 0

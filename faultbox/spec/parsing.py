@@ -3,9 +3,9 @@
 import ast
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import pairwise
 
+import msgspec
 import starlark
 
 from faultbox.model.errors import Location
@@ -18,16 +18,14 @@ DIALECT.enable_keyword_only_arguments = True
 DIALECT.enable_f_strings = True
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(msgspec.Struct, frozen=True):
     target: str
     # The name in the loaded file, by the name that it gets here.
     symbols: Mapping[str, str]
     line: int
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(msgspec.Struct, frozen=True):
     """A name bound at the top level."""
 
     name: str

@@ -1,23 +1,22 @@
 """What the built-in recipes offer, read from their source."""
 
 import ast
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from faultbox.model.errors import UsageError, did_you_mean
 
 _FOLDER = Path(__file__).parent / "library" / "recipes"
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(msgspec.Struct, frozen=True):
     name: str
     keywords: str
     summary: str
 
 
-@dataclass(frozen=True)
-class RecipeFile:
+class RecipeFile(msgspec.Struct, frozen=True):
     name: str
     source: str
     recipes: tuple[Recipe, ...]

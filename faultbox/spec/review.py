@@ -1,8 +1,8 @@
 """What `check` and `plan` want to know about a spec's text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+import msgspec
 import starlark
 
 from faultbox.model.errors import Location
@@ -28,8 +28,7 @@ _list_variables()
 """
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(msgspec.Struct, frozen=True):
     # Relative to the root spec's folder.
     file: str
     name: str

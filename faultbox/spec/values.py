@@ -3,8 +3,9 @@
 import itertools
 import json
 import math
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import SpecError
@@ -13,8 +14,7 @@ MAX_DATA_DEPTH = 100
 REF_FIELD = "_faultbox_ref"
 
 
-@dataclass(frozen=True, eq=False)
-class Ref:
+class Ref(msgspec.Struct, frozen=True, eq=False):
     """A Python object that the spec holds by number."""
 
     number: int
@@ -25,8 +25,7 @@ class Ref:
         return self.description
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(msgspec.Struct, frozen=True):
     """A function of the spec, as an argument."""
 
     callback: Callback
@@ -35,17 +34,15 @@ class Function:
         return "a function"
 
 
-@dataclass(frozen=True)
-class Struct:
+class Struct(msgspec.Struct, frozen=True):
     # Portable data.
     plain: dict[str, Any]
     # Structs and methods.
-    nested: dict[str, Any] = field(default_factory=dict)
+    nested: dict[str, Any] = msgspec.field(default_factory=dict)
     ref: Ref | None = None
 
 
-@dataclass(frozen=True)
-class Method:
+class Method(msgspec.Struct, frozen=True):
     """A builtin whose first arguments are already given."""
 
     builtin: str

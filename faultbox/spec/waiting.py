@@ -8,8 +8,9 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+import msgspec
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Location
@@ -27,8 +28,7 @@ class EndedOutsideError(Exception):
     location: Location | None = None
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(msgspec.Struct, frozen=True):
     """What a builtin returns in place of blocking. `then` makes its value from the future's."""
 
     # None waits only for the callbacks posted so far.
@@ -36,11 +36,10 @@ class Wait:
     then: Callable[[Any], object] = lambda result: None
 
 
-@dataclass(frozen=True)
-class Posted:
+class Posted(msgspec.Struct, frozen=True):
     callback: Callback
     args: tuple[Any, ...]
-    result: Future[Any] = field(default_factory=Future)
+    result: Future[Any] = msgspec.field(default_factory=Future)
 
 
 class Patrol(Protocol):

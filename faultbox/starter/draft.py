@@ -2,26 +2,25 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 
-@dataclass(frozen=True)
-class Port:
+
+class Port(msgspec.Struct, frozen=True):
     number: int
     protocol: str
     published: int | None = None
 
 
-@dataclass
-class Draft:
+class Draft(msgspec.Struct):
     """A service. Its tests use the first port."""
 
     name: str
     keywords: dict[str, Any]
     ports: list[Port]
-    depends_on: list[str] = field(default_factory=list)
+    depends_on: list[str] = msgspec.field(default_factory=list)
 
     @property
     def is_tested(self) -> bool:

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from faultbox.model.errors import UsageError
 
@@ -17,8 +18,7 @@ _PASSWORD_INSIDE = re.compile(r"://[^/@\s]*:[^/@\s\0]+@|password=[^\s\0]", re.IG
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(msgspec.Struct, frozen=True):
     """Starlark that is written as it is."""
 
     text: str

@@ -6,9 +6,10 @@ import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.schedule import Gate
@@ -28,8 +29,7 @@ from faultbox.targets.resources import Resources
 from faultbox.trace.log import EventLog
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(msgspec.Struct, frozen=True):
     """What the targets of one test share."""
 
     suite: Suite
@@ -57,14 +57,13 @@ class Surroundings:
     # None unless schedules are explored.
     gate: Gate | None = None
     # The test's targets, by name.
-    peers: dict[str, "Target"] = field(default_factory=dict)
+    peers: dict[str, "Target"] = msgspec.field(default_factory=dict)
 
     def data_of(self, service: Service) -> Path:
         return (self.lasting_data if service.reuse else self.data) / service.name
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(msgspec.Struct, frozen=True):
     """A wait status; None for a process that is not our child."""
 
     status: int | None

@@ -4,9 +4,9 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 from msgspec.structs import replace
 
 from faultbox.faults import globs
@@ -29,13 +29,12 @@ _CUT = PowerCut()
 _FOR_EVER = 10**18
 
 
-@dataclass
-class Armed:
+class Armed(msgspec.Struct):
     """Rules that were armed together."""
 
     rules: list[ArmedRule]
     # Once the window has closed, the filtered calls that the service made while it was open.
-    calls: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = msgspec.field(default_factory=Counter)
 
 
 class Injector:

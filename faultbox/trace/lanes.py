@@ -7,9 +7,10 @@ each kind of call on each file. Order within a lane must repeat; order across la
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
+
+import msgspec
 
 from faultbox.model.events import Event
 from faultbox.model.places import Places
@@ -33,8 +34,7 @@ _LIFE_FIELDS = {
 }
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(msgspec.Struct, frozen=True):
     lane: str
     # From 1, within the lane.
     number: int
@@ -51,11 +51,10 @@ class Difference:
         )
 
 
-@dataclass
-class _Lane:
+class _Lane(msgspec.Struct):
     # Eight bytes an event: which text, and how far into the whole trace.
-    texts: "array[int]" = field(default_factory=lambda: array("I"))
-    positions: "array[int]" = field(default_factory=lambda: array("I"))
+    texts: "array[int]" = msgspec.field(default_factory=lambda: array("I"))
+    positions: "array[int]" = msgspec.field(default_factory=lambda: array("I"))
 
 
 class Lanes:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from faultbox.trace.lanes import Lanes, one_line
 
@@ -12,8 +13,7 @@ _VERSION_LINE = f"{HEADING} v1"
 _END = "end"
 
 
-@dataclass(frozen=True)
-class NormalizedTest:
+class NormalizedTest(msgspec.Struct, frozen=True):
     name: str
     outcome: str
     lanes: Lanes

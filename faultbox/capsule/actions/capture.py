@@ -4,7 +4,6 @@ import hashlib
 import re
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -32,8 +31,7 @@ _LOG_PATH = "logs/failed.log"
 _SUCCESS = "The command exits nonzero, and prints the failure signature if there is one."
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     reference: RunReference
     replay: ReplayPlan
     output: str | None

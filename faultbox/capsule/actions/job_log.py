@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO
+
+import msgspec
 
 from faultbox.capsule.signature import plain
 
@@ -23,8 +24,7 @@ _RUNNERS_OWN = re.compile(
 _LONGEST_READ = 4096
 
 
-@dataclass
-class Section:
+class Section(msgspec.Struct):
     """What one step logged, as offsets in the file."""
 
     start: int

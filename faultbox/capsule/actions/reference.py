@@ -1,7 +1,8 @@
 """Which run the command line means."""
 
 import re
-from dataclasses import dataclass
+
+import msgspec
 
 from faultbox.model.errors import UsageError
 
@@ -16,8 +17,7 @@ _URL = re.compile(
 _REPO_FLAG = re.compile(rf"(?:{_HOST}/)?{_REPO}", re.ASCII | re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class RunReference:
+class RunReference(msgspec.Struct, frozen=True):
     # Without a host, gh uses its default.
     host: str | None
     repo: str

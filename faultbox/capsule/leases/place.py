@@ -1,9 +1,10 @@
 """What a folder and a container both offer a replay."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+import msgspec
 
 from faultbox.capsule.checkout import Checkout
 from faultbox.model.errors import LaunchError
@@ -15,8 +16,7 @@ GRACE = 5.0
 _BASH_OR_SH = 'command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"'
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(msgspec.Struct, frozen=True):
     command: str
     seconds: int
     # Gets stdout and stderr as one stream, on another thread.

@@ -7,8 +7,9 @@ import select
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from faultbox.linux import capabilities
 from faultbox.linux.ebpf import kernel
@@ -36,8 +37,7 @@ class Totals(NamedTuple):
     execs: int
 
 
-@dataclass
-class _Subscriber:
+class _Subscriber(msgspec.Struct):
     deliver: Callable[[Record], None]
     roots: set[int]
     adopts: bool

@@ -10,9 +10,10 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
+
+import msgspec
 
 from faultbox.linux.procfs import GONE, ProcFS
 
@@ -42,8 +43,7 @@ class ClockWord(NamedTuple):
     frozen: bool
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(msgspec.Struct, frozen=True):
     """This kernel's vDSO. All positions are offsets into it."""
 
     # Where each function starts.

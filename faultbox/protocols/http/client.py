@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import quote
+
+import msgspec
 
 from faultbox.model.arguments import Arguments
 from faultbox.model.errors import SpecError
@@ -21,11 +22,10 @@ _LONG_BODY = 1024 * 1024
 _NOT_HTTP = "the answer is not valid HTTP"
 
 
-@dataclass(frozen=True)
-class HttpRequest:
+class HttpRequest(msgspec.Struct, frozen=True):
     method: str
     path: str
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = msgspec.field(default_factory=dict)
     body: bytes | None = None
 
 

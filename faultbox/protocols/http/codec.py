@@ -15,7 +15,7 @@ from faultbox.protocols.http.requests import Requests
 _QUERY = re.compile(r"\?(?:[^/]*$|.*[=&])|#", re.DOTALL)
 
 
-class _HttpCodec(Codec):
+class _HttpCodec(Codec, frozen=True):
     def check(self, rule: ProtocolRule) -> None:
         super().check(rule)
         for name, glob in rule.matchers:

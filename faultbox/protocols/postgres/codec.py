@@ -11,7 +11,7 @@ from faultbox.protocols.postgres.sql import query_pattern
 _COMMANDS = ("connect", "write")
 
 
-class _PostgresCodec(Codec):
+class _PostgresCodec(Codec, frozen=True):
     def check(self, rule: ProtocolRule) -> None:
         super().check(rule)
         matchers = dict(rule.matchers)

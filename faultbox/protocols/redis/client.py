@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from faultbox.model.arguments import Arguments
 from faultbox.model.errors import SpecError

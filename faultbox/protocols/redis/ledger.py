@@ -2,7 +2,8 @@
 
 import re
 from collections import deque
-from dataclasses import dataclass, field
+
+import msgspec
 
 from faultbox.protocols.conversation import Wire
 from faultbox.protocols.redis.answers import Answer, encode
@@ -14,8 +15,7 @@ _PUBSUB = re.compile(rb"[*>][34]\r\n\$\d+\r\n([ps]?(?:message|subscribe|unsubscr
 _MONITORED = re.compile(rb"\+\d+\.\d+ \[")
 
 
-@dataclass(slots=True)
-class Owed:
+class Owed(msgspec.Struct):
     # Empty for a run of ordinary replies, which are only counted.
     command: str = ""
     # The server's replies that are due. An UNSUBSCRIBE from everything has -1.
@@ -25,7 +25,7 @@ class Owed:
     # The connection is reset in place of the reply.
     is_fatal: bool = False
     # For EXEC: made-up results, by their place among the server's.
-    results: list[tuple[int, Answer]] = field(default_factory=list)
+    results: list[tuple[int, Answer]] = msgspec.field(default_factory=list)
     was_refused: bool = False
 
     @property

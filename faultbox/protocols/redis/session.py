@@ -1,6 +1,6 @@
 """What each command, and the verdict on it, means for the replies: transactions and muting."""
 
-from dataclasses import dataclass, field
+import msgspec
 
 from faultbox.model.protocol_rules import Drop, DropReply, Error, Response
 from faultbox.protocols.conversation import Verdict
@@ -16,11 +16,10 @@ _SPOIL = b"*1\r\n$16\r\nFAULTBOX-REFUSED\r\n"
 _DISCARD = b"*1\r\n$7\r\nDISCARD\r\n"
 
 
-@dataclass
-class _Transaction:
+class _Transaction(msgspec.Struct):
     opening: Owed
     queued: int = 0
-    results: list[tuple[int, Answer]] = field(default_factory=list)
+    results: list[tuple[int, Answer]] = msgspec.field(default_factory=list)
 
 
 class Session:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
@@ -54,19 +53,17 @@ class Verdict(msgspec.Struct):
     telemetry: dict[str, dict[str, int]] = {}
 
 
-@dataclass
-class Log:
+class Log(msgspec.Struct):
     name: str
     size: int
     tail: bytes
 
 
-@dataclass
-class TestContents:
+class TestContents(msgspec.Struct):
     row: ManifestTest
     verdict: Verdict
     kept: KeptEvents
-    logs: list[Log] = field(default_factory=list)
+    logs: list[Log] = msgspec.field(default_factory=list)
 
 
 class Contents:

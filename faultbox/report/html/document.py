@@ -4,7 +4,6 @@ import posixpath
 import re
 import shlex
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -20,8 +19,7 @@ _LINES_AFTER = 2
 _LONGEST_SPEC_LINE = 400
 
 
-@dataclass(frozen=True)
-class Detail:
+class Detail(msgspec.Struct, frozen=True):
     """How much is shown. None is no limit."""
 
     summary: bool = False

@@ -6,10 +6,11 @@ import html
 import json
 from base64 import b64encode
 from collections import Counter
-from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
 from typing import Any
+
+import msgspec
 
 from faultbox.bundle.reader import Bundle
 from faultbox.model.errors import BundleError
@@ -23,8 +24,7 @@ _SCRIPTS = ("dom", "events", "parts", "panels", "chart", "explorer", "overview",
 _LIMITS = ((2000, 65536), (1000, 16384), (500, 4096), (250, 1024), (120, 256), (120, 0))
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(msgspec.Struct, frozen=True):
     content: bytes
     events: int
     shown: int

@@ -1,7 +1,8 @@
 """What one faulted run of a sweep comes to."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+import msgspec
 
 from faultbox.model.errors import Code
 from faultbox.model.results import Outcome, TestResult
@@ -27,8 +28,7 @@ class Kind(StrEnum):
         return self not in (Kind.SURVIVED, Kind.MISSED, Kind.UNDECIDED)
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(msgspec.Struct, frozen=True):
     fault: Injection
     result: TestResult
     kind: Kind

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from faultbox.faults import coverage
 from faultbox.faults.choices import INJECT, ChoiceRecord

@@ -3,9 +3,9 @@
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from faultbox.faults import globs
@@ -49,8 +49,7 @@ _KEYWORD_OF = {syscall: keyword for keyword in _FILE_ERRORS for syscall in membe
 _ID = re.compile(r"(?<=/)(?:\d+|(?=[^/]*\d)[^/]{8,})(?=/|$)|\.\.\.$")
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(msgspec.Struct, frozen=True):
     """One kind of call or request, on one file or peer. Each occurrence is a point."""
 
     template: Injection

@@ -1,9 +1,10 @@
 """Delta debugging over a record of choices: takes back what a failure does not need."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from faultbox.faults.choices import CLOSED, EVERY_FAULT, EVERY_FIRING, INJECT
 from faultbox.faults.schedule import EVENT, ORDER, WIDTH

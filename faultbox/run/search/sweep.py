@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.model.leaves import LeafSplit
 from faultbox.model.results import Outcome, TestResult
@@ -13,8 +15,7 @@ from faultbox.run.search.injection import Injection
 from faultbox.run.search.points import Site, in_turn, sites_of, watching
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(msgspec.Struct, frozen=True):
     job: Job
     result: TestResult
     sites: list[Site]

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from faultbox.model.errors import Code
 from faultbox.model.results import ExitCode, TestResult

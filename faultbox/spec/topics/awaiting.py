@@ -1,7 +1,8 @@
 """await_event and await_stable. Both poll, so they also work in a branch of parallel()."""
 
 import time
-from dataclasses import dataclass, field
+
+import msgspec
 
 from faultbox.model.errors import SpecError
 from faultbox.model.events import Event
@@ -15,18 +16,16 @@ from faultbox.spec.values import Function, Ref
 from faultbox.spec.waiting import Wait
 
 
-@dataclass
-class _Search:
+class _Search(msgspec.Struct):
     numbers: list[int]
     seen: int = 0
 
 
-@dataclass
-class _Quiet:
+class _Quiet(msgspec.Struct):
     seconds: float
     ignored: list[int]
     heard: int = -1
-    since: float = field(default_factory=time.monotonic)
+    since: float = msgspec.field(default_factory=time.monotonic)
 
 
 def _await_event(call: Call) -> Ref:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from faultbox.model.errors import SpecError
 from faultbox.model.leaves import distinct_labels, label_of
@@ -14,9 +15,8 @@ from faultbox.spec.calls import Builtin, Call, Context, unwrap
 SPLITTING_NAMES = frozenset(("choose", "nondet", "assume", "max_fires", "interleavings"))
 
 
-@dataclass
-class _Met:
-    names: Counter[str] = field(default_factory=Counter)
+class _Met(msgspec.Struct):
+    names: Counter[str] = msgspec.field(default_factory=Counter)
 
 
 def split(call: Call, name: str, texts: Sequence[str]) -> tuple[str, int]:

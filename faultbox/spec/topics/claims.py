@@ -6,6 +6,8 @@ A point is a number of events: the trace as it was once that many had happened.
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
+
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Location
 from faultbox.spec.judging import Reading
@@ -18,8 +20,7 @@ Anchor = Matcher | str
 Moments = dict[str, list[int]]
 
 
-@dataclass(eq=False)
-class Monitor:
+class Monitor(msgspec.Struct, eq=False):
     name: str
     on: Matcher
     location: Location | None

@@ -1,8 +1,10 @@
 """What `expect=` makes of a scenario's result, and how far a test has got towards checking it."""
 
-from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NoReturn
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.model.errors import SpecError
 from faultbox.model.live import Live
@@ -24,8 +26,7 @@ class Stage(StrEnum):
     CHECKED = "checked"
 
 
-@dataclass
-class Progress:
+class Progress(msgspec.Struct):
     stage: Stage = Stage.CHECKED
 
 

@@ -1,7 +1,9 @@
 """Named sets of rules, which `fault` and its relatives take in place of a service."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.faults.rules import syscall_rule
 from faultbox.model.errors import Location, SpecError
@@ -17,23 +19,20 @@ _KEYWORDS = ("target", "rules", "source", "reconnect", "description")
 _IN_PRELUDE = ("name", "faults", "monitors")
 
 
-@dataclass(frozen=True, eq=False)
-class _SyscallFault:
+class _SyscallFault(msgspec.Struct, frozen=True, eq=False):
     service: Service
     # By keyword. They are bound when armed, since max_fires= splits the test that arms them.
     rules: dict[str, SyscallRule]
     location: Location | None
 
 
-@dataclass(frozen=True, eq=False)
-class Assumption:
+class Assumption(msgspec.Struct, frozen=True, eq=False):
     name: str
     parts: tuple[_SyscallFault | ProtocolFault, ...]
 
 
-@dataclass
-class _Started:
-    windows: dict[Assumption, list[int]] = field(default_factory=dict)
+class _Started(msgspec.Struct):
+    windows: dict[Assumption, list[int]] = msgspec.field(default_factory=dict)
 
 
 def assumptions_in(maker: str, values: Sequence[object]) -> list[Assumption]:

@@ -3,7 +3,8 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from faultbox.model.errors import SpecError
 from faultbox.model.events import Event
@@ -14,10 +15,9 @@ from faultbox.spec.topics.matchers import Matcher
 POLL_SECONDS = 0.02
 
 
-@dataclass
-class _Index:
+class _Index(msgspec.Struct):
     matches: Callable[[Event], bool]
-    numbers: list[int] = field(default_factory=list)
+    numbers: list[int] = msgspec.field(default_factory=list)
 
 
 class History:

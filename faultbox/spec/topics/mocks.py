@@ -2,8 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
 from typing import Any, cast
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Location, SpecError
@@ -30,8 +32,7 @@ _A_RESPONSE = "json_response(), text_response(), bytes_response(), status_only()
 _WITHOUT_HTTP = "TCP and UDP carry only a body: use bytes_response(data=) or text_response(body=)."
 
 
-@dataclass(frozen=True)
-class _Dynamic:
+class _Dynamic(msgspec.Struct, frozen=True):
     callback: Callback
     location: Location | None
 

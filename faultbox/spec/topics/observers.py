@@ -1,9 +1,10 @@
 """observe and decoder: log lines as events."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from faultbox.model.errors import SpecError, did_you_mean
 from faultbox.model.services import Observer, Stream
@@ -13,8 +14,7 @@ from faultbox.spec.values import Ref
 _DECODERS = ("json", "logfmt", "regex")
 
 
-@dataclass(frozen=True)
-class _Decoder:
+class _Decoder(msgspec.Struct, frozen=True):
     name: Any
     pattern: str
 

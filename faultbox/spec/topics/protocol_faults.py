@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.faults.firing import check_counts
 from faultbox.model.errors import SpecError, did_you_mean
@@ -47,11 +49,10 @@ _DIRECTIONS = ("both", "a_to_b", "b_to_a")
 _A_RULE = "a protocol rule such as error(), delay(delay=) or drop()"
 
 
-@dataclass
-class _Partitions:
+class _Partitions(msgspec.Struct):
     """The windows that partition_start opened, by the two services."""
 
-    windows: dict[frozenset[str], list[int]] = field(default_factory=dict)
+    windows: dict[frozenset[str], list[int]] = msgspec.field(default_factory=dict)
 
 
 def _error(call: Call) -> Ref:

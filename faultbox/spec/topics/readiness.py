@@ -1,7 +1,8 @@
 """tcp, http and ready: how to tell that a service has started."""
 
-from dataclasses import replace
 from urllib.parse import SplitResult, urlsplit
+
+from msgspec.structs import replace
 
 from faultbox.model.errors import SpecError
 from faultbox.model.quantities import parse_seconds

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from faultbox.model.errors import SpecError
 from faultbox.model.services import DATA_DIR_PLACEHOLDER, Interface

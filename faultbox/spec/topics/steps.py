@@ -1,7 +1,9 @@
 """Steps, which talk to a service, and sleep."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.model.errors import SpecError
 from faultbox.model.quantities import parse_seconds
@@ -13,8 +15,7 @@ from faultbox.spec.values import Method, Ref, Struct, clean, json_or, portable
 from faultbox.spec.waiting import Wait
 
 
-@dataclass
-class StepDefaults:
+class StepDefaults(msgspec.Struct):
     # For a step that gives none. None leaves it to the protocol.
     timeout: str | None = None
 

@@ -1,8 +1,10 @@
 """Syscall faults and traces: the actions, and the windows in which they are armed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import partial
+
+import msgspec
+from msgspec.structs import replace
 
 from faultbox.faults.rules import resolve, syscall_rule, unbound_rule
 from faultbox.model.errors import SpecError, did_you_mean
@@ -35,11 +37,10 @@ _MOST_FIRES = 13
 _RuleReader = Callable[[Call], dict[str, SyscallRule]]
 
 
-@dataclass
-class _Started:
+class _Started(msgspec.Struct):
     """The windows that fault_start and trace_start opened, by kind, service and interface."""
 
-    windows: dict[tuple[str, str, str], list[int]] = field(default_factory=dict)
+    windows: dict[tuple[str, str, str], list[int]] = msgspec.field(default_factory=dict)
 
 
 def _deny(call: Call) -> Ref:

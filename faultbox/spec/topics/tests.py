@@ -1,7 +1,8 @@
 """Declares tests: the root file's `def test_...` functions, and those that builtins compose."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Location, SpecError

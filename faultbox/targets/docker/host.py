@@ -3,8 +3,9 @@
 import os
 import re
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from faultbox.model.errors import LaunchError
 from faultbox.model.places import is_inside
@@ -16,8 +17,7 @@ _NETWORK_FILE = re.compile(r"/([0-9a-f]{64})/(?:hostname|hosts|resolv\.conf) /et
 _ESCAPE = re.compile(r"\\([0-7]{3})")
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(msgspec.Struct, frozen=True):
     # None outside the engine's containers.
     own_container: Details | None
 

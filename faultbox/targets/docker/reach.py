@@ -1,7 +1,8 @@
 """How a container is reached, and how it reaches the other services."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from faultbox.model.addresses import LOCAL_HOSTS, transport_of
 from faultbox.model.errors import LaunchError

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from faultbox.model.mocks import Answer, Mock, Response
 from faultbox.model.services import Interface
@@ -16,8 +17,7 @@ _LONGEST_FIELD = 1024
 Converse = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
-@dataclass(frozen=True)
-class Desk:
+class Desk(msgspec.Struct, frozen=True):
     """One interface of a mock, for one test."""
 
     mock: Mock

@@ -7,9 +7,9 @@ lacks RESP3 pushes. So this uses its inner classes, and its version is pinned.
 import asyncio
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from fakeredis import FakeRedis, FakeServer
 from fakeredis._helpers import NoResponse, SimpleError, SimpleString
 from fakeredis._socket._async import AsyncFakeSocket
@@ -56,8 +56,7 @@ class RedisServer:
             await client.leave()
 
 
-@dataclass(frozen=True)
-class _Reply:
+class _Reply(msgspec.Struct, frozen=True):
     """A command's result, as opposed to a message that a subscription pushes."""
 
     value: object
