@@ -2,6 +2,7 @@
 
 import functools
 import subprocess
+import tempfile
 import uuid
 
 from tests.harness import Run
@@ -21,6 +22,16 @@ def faultbox_image():
     with building("faultbox"):
         run(ROOT / "image" / "build", TAG, timeout=1200).expect(0)
         return docker("image", "inspect", "--format", "{{.Id}}", TAG)
+
+
+def shared_cache():
+    """An option that spares each container compiling eBPF. The Compose examples still do."""
+    return f"--volume={_cache_folder().name}:/var/cache/faultbox"
+
+
+@functools.cache
+def _cache_folder():
+    return tempfile.TemporaryDirectory(prefix="ebpf-cache-")
 
 
 def run(*command, timeout=180, **options):
@@ -49,14 +60,14 @@ class Containers:
         """Runs the image to its end. It has no network, unless the options give it one."""
         network = [] if "--network" in options else ["--network", "none"]
         start = ["docker", "run", "--rm", "--label", self.label, *network, *options]
-        return run(*start, self.image, *words)
+        return run(*start, shared_cache(), self.image, *words)
 
     def shell(self, script, options=()):
         return self.faultbox("-ec", script, options=["--entrypoint", "sh", *options])
 
     def start(self, *words, options=(), image=None):
         start = ["run", "--detach", "--label", self.label, "--network", "none", *options]
-        return docker(*start, image or self.image, *words)
+        return docker(*start, shared_cache(), image or self.image, *words)
 
     def __enter__(self):
         return self

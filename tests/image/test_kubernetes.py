@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import Run
-from tests.image.containers import faultbox_image
+from tests.image.containers import faultbox_image, shared_cache
 from tests.images import docker, services_image
 from tests.support import ROOT, free_port, need_program, wait_until
 from tests.tools import need_tool
@@ -196,7 +196,7 @@ class Pod:
         shared += [f"--network={target if 'targetContainerName' in container else 'none'}"]
         program, *args = container["command"]
         self.start(container["name"], *shared, *PRIVILEGES, f"--entrypoint={program}",
-                   faultbox_image(), *args)  # fmt: skip
+                   shared_cache(), faultbox_image(), *args)  # fmt: skip
         self.report_state(container, {"running": {"startedAt": "2025-01-01T00:00:00Z"}}, kind)
 
     def await_end(self):
