@@ -18,11 +18,11 @@ class StepCut(msgspec.Struct):
     # Zero never fires, and only counts.
     nth: int
     label: str
-    probability = 1.0
-    after = 0
-    _steps = 0
-    _last_with_data = 0
-    _hits = 0
+    probability: float = 1.0
+    after: int = 0
+    _steps: int = 0
+    _last_with_data: int = 0
+    _hits: int = 0
 
     def step_ended(self, outages: Outages, choices: ChoiceRecord) -> None:
         self._steps += 1

@@ -47,12 +47,6 @@ def containers():
         yield made
 
 
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    """So that the eBPF programs are compiled once."""
-    return f"--volume={tmp_path_factory.mktemp('cache')}:/var/cache"
-
-
 @pytest.fixture
 def sidecar(containers, project):
     project.folder.chmod(0o755)
@@ -90,11 +84,11 @@ def host_pid(container):
     return int(docker("inspect", "--format", "{{.State.Pid}}", container))
 
 
-def test_a_bare_container(bare, sidecar, cache, mechanism):
+def test_a_bare_container(bare, sidecar, mechanism):
     target = bare(mechanism)
     leak = 'def test_leak():\n    assert_eq(app.send(data = "wall 37"), "37")\n'
     spec = 'determinism(allow = ["clock"])\n' + declared(PORT) + DENIAL + leak
-    run = sidecar(spec, *beside(target), *LEAST, cache).expect(0)
+    run = sidecar(spec, *beside(target), *LEAST).expect(0)
     assert f"faulted with {mechanism}" in run.stderr
     assert run.test("test_leak")["telemetry"]["app"]["wall_clock_reads"] == 37
     assert not is_traced(host_pid(target))

@@ -26,7 +26,7 @@ def faultbox_image():
 
 def shared_cache():
     """An option that spares each container compiling eBPF. The Compose examples still do."""
-    return f"--volume={_cache_folder().name}:/var/cache/faultbox"
+    return f"--volume={_cache_folder().name}:/var/cache"
 
 
 @functools.cache
@@ -67,7 +67,7 @@ class Containers:
 
     def start(self, *words, options=(), image=None):
         start = ["run", "--detach", "--label", self.label, "--network", "none", *options]
-        return docker(*start, shared_cache(), image or self.image, *words)
+        return docker(*start, *([image] if image else [shared_cache(), self.image]), *words)
 
     def __enter__(self):
         return self

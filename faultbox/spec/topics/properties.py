@@ -1,6 +1,6 @@
 """eventually, always and monitor, and how a test comes to have them."""
 
-from msgspec.structs import replace
+from dataclasses import replace
 
 from faultbox.model.callback import Callback
 from faultbox.model.errors import Code, SpecError, did_you_mean
