@@ -75,6 +75,8 @@ def test_specs_that_run_away(tmp_path):
     table = [
         (check("max(range(2000000000))"), 2, "faultbox.star:2: this range has more than"),
         (check("list(zip([1], range(2000000000))) + [max(range(9), key=str)]"), 0, FINE),
+        (check("print(zip(range(5, 2000000000), 'ab'.split('b')))"), 0, '[(5, "a"), (6, "")]'),
+        (check("zip([1] * 2, range(9)) + zip(range(2000000000))"), 2, "this range has more"),
         (check("[0] * 2000000000"), 2, "too much memory"),
         (check(loop % "x + x"), 2, "too much memory"),
         (check(loop % "[x]"), 2, "nested too deeply"),
