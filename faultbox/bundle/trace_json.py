@@ -78,7 +78,7 @@ def _describe(
 ) -> dict[str, Any]:
     verdict = test.verdict
     passed = verdict.outcome.counts_as is Outcome.PASSED
-    where = asdict(verdict.location) if verdict.location else {}
+    where = vars(verdict.location) if verdict.location else {}
     optional = {
         "reason": masker.text(verdict.reason),
         "failure_type": verdict.failure_type,

@@ -1,9 +1,8 @@
 """Errors that are the user's to fix. Each prints as one message, without a traceback."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
-
-import msgspec
 
 
 class Code(StrEnum):
@@ -34,7 +33,9 @@ class Code(StrEnum):
     NOT_REPEATABLE = "NOT_REPEATABLE"
 
 
-class Location(msgspec.Struct, frozen=True):
+# Not a Struct, which --help would have to import.
+@dataclass(frozen=True)
+class Location:
     """A line of a spec. `file` is relative to the root spec's folder."""
 
     file: str

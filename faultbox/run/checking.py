@@ -36,7 +36,7 @@ class Finding(msgspec.Struct, frozen=True):
         return cls(diagnostic_of(error), error.location or location)
 
     def document(self) -> dict[str, Any]:
-        where = asdict(self.location) if self.location else {}
+        where = vars(self.location) if self.location else {}
         return {key: value for key, value in asdict(self.diagnostic).items() if value} | where
 
 
