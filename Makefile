@@ -12,7 +12,8 @@ DEMO_PACKAGES := gcc:$(firstword $(CC)) libc6-dev libseccomp2
 TEST_PACKAGES := $(DEMO_PACKAGES) gh:gh git:git golang-go:go python3-bpfcc \
 	curl:curl nginx-light:nginx wrk:wrk \
 	openssl:openssl postgresql redis-server:redis-server \
-	chromium:chromium strace:strace
+	chromium:chromium strace:strace \
+	gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
 
 SHIM := faultbox/linux/faultbox-shim
 # The folder is listed too, so that removing a file counts as a change.

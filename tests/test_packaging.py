@@ -48,8 +48,9 @@ def source(tmp_path):
 def install_and_run_a_spec(requirement, source):
     folder = source.parent / "elsewhere"
     folder.mkdir()
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run("venv/bin/pip", "install", "--no-compile", requirement, cwd=folder)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", "venv")
+    run(*pip, "install", "--no-compile", requirement, cwd=folder)
     shutil.rmtree(source)
     (folder / "faultbox.star").write_text(SPEC.format(port=free_port()))
     (folder / "page.txt").write_text("hello")
