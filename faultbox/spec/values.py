@@ -137,6 +137,12 @@ def _text_key(key: object) -> str:
 
 def json_or(text: str, fallback: object) -> Any:
     """The text decoded, when it is JSON that Starlark can hold."""
+    if text.count("[") + text.count("{") < MAX_DATA_DEPTH:
+        # Whatever this stricter decoder takes is portable already.
+        try:
+            return msgspec.json.decode(text)
+        except (msgspec.DecodeError, ValueError):
+            pass
     try:
         return portable(json.loads(text.removeprefix("\ufeff")))
     except (ValueError, RecursionError):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from faultbox.model.events import Event
 from faultbox.spec.calls import Context
 from faultbox.spec.values import REF_FIELD, json_or
@@ -30,16 +32,18 @@ class _Packer:
         self._methods = sorted(attributes & _METHODS)
 
     def pack(self, events: Iterable[Event]) -> list[Any]:
-        return [self._blanks, self._methods, [_row(event) for event in events]]
+        # Each value that crosses into Starlark costs a call of json.dumps, so these go as one text.
+        # The fields cannot: Starlark's decoder sorts keys and rounds large integers.
+        heads, bodies = [], []
+        for event in events:
+            heads.append((event.seq, event.type, event.event_type, event.service, event.timestamp))
+            bodies.append(_body(event.fields))
+        return [self._blanks, self._methods, msgspec.json.encode(heads).decode(), bodies]
 
 
-def _row(event: Event) -> list[Any]:
-    fields = event.fields
+def _body(fields: dict[str, str]) -> list[Any]:
     fields.pop(REF_FIELD, None)
-    row = [event.seq, event.type, event.event_type, event.service, event.timestamp, fields]
-    if "data" in fields:
-        row.append(json_or(fields["data"], fields))
-    return row
+    return [fields, json_or(fields["data"], fields)] if "data" in fields else [fields]
 
 
 def pack(context: Context, events: Iterable[Event]) -> list[Any]:

@@ -2,13 +2,13 @@
 _event_methods = {}
 
 def _unpack(batch):
-    blanks, methods, rows = batch
+    blanks, methods, heads, bodies = batch
     found = []
-    for row in rows:
-        seq, fields = row[0], row[5]
+    for row, body in zip(json.decode(heads), bodies):
+        seq, fields = row[0], body[0]
         attributes = blanks | fields
         attributes.update(seq = seq, type = row[1], event_type = row[2], service = row[3])
-        attributes.update(timestamp = row[4], fields = fields, data = row[-1])
+        attributes.update(timestamp = row[4], fields = fields, data = body[-1])
         if methods:
             if seq not in _event_methods:
                 _event_methods[seq] = {name: _query(name, {"seq": seq}) for name in methods}
