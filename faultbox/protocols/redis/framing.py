@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
+_SMALL_READ = 4096
+
 
 class NotRespError(Exception):
     """The bytes cannot be followed."""
@@ -39,6 +41,11 @@ def step_over(values: re.Pattern[bytes], data: bytes, start: int, most: int) -> 
         return 0, start
     if most == 1 or first.end() == len(data):
         return 1, first.end()
+    if len(data) - start <= _SMALL_READ:
+        # Makes no object for a value, but cannot stop early.
+        rests = values.findall(data, first.end())
+        if (count := len(rests) + (not rests[-1])) <= most:
+            return count, len(data) - len(rests[-1])
     found = list(islice(values.finditer(data, start), most))
     last = found[-1]
     return (len(found) - 1, last.start()) if last.lastindex else (len(found), last.end())
