@@ -20,12 +20,12 @@ ENDLESS = (
 )
 IMPATIENT = """
 import sys
-import faultbox.model.suite, faultbox.spec.loading
+import faultbox.spec.loading, faultbox.spec.topics.tests as tests
 from faultbox.cli.main import main
 
 faultbox.spec.loading.TOP_LEVEL_SECONDS = 0.3
-declare = faultbox.model.suite.TestCase.__init__
-faultbox.model.suite.TestCase.__init__ = lambda *a, **k: declare(*a, **k | {"timeout": 0.3})
+declare = tests.TestCase
+tests.TestCase = lambda *a, **k: declare(*a, **k | {"timeout": 0.3})
 sys.exit(main())
 """
 

@@ -99,6 +99,7 @@ def test_the_order_of_topics_is_free():
     module = starlark.Module()
     for name in ("_host", "_only_test", *topics.BUILTINS):
         module[name] = None
-    extensions = [starlark.LibraryExtension.StructType, starlark.LibraryExtension.CallStack]
+    known = starlark.LibraryExtension
+    extensions = [known.StructType, known.CallStack, known.Json]
     program = starlark.parse("backwards", backwards, DIALECT)
     starlark.eval(module, program, starlark.Globals.extended_by(extensions))
