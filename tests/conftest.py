@@ -26,11 +26,15 @@ for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These take longest, so no worker should be left alone with one at the end.
-FIRST = ("tests/image/", "tests/starter/", "tests/attach/", "tests/run/", "tests/targets/")
+FIRST = ("test_packaging", "starter/", "image/", "attach/", "targets/", "run/", "proxy/", "test_")
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.nodeid.startswith(FIRST))
+    def rank(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next((at for at, start in enumerate(FIRST) if name.startswith(start)), len(FIRST))
+
+    items.sort(key=rank)
 
 
 @pytest.fixture
