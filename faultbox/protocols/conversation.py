@@ -34,6 +34,12 @@ class Wire(Protocol):
     def decide(self, request: Request) -> Verdict | None:
         """Call it once for each request, in order, before any of its bytes is forwarded."""
 
+    def may_match(self, data: bytes) -> bool:
+        """False when, going by `Codec.clue`, `decide` would let every request in `data` pass."""
+
+    def count_unmatched(self, count: int) -> None:
+        """Takes the place of `decide` for requests that `may_match` ruled out."""
+
     def to_server(self, data: bytes) -> None: ...
 
     def to_client(self, data: bytes) -> None: ...
@@ -83,6 +89,8 @@ class Codec(msgspec.Struct, frozen=True):
     converse: Callable[[Wire], Conversation] | None
     # Turns a matcher's glob into what must match a request's whole value.
     pattern: Callable[[str, str], re.Pattern[str]] = glob_pattern
+    # Turns it into bytes, in lower case, that every request which matches it has in it.
+    clue: Callable[[str, str], bytes] = lambda name, glob: b""
     # Raises SpecError for an answer that the protocol cannot give, or a keyword that it ignores.
     check_answer: Callable[[Error | Response], None] = lambda answer: None
 

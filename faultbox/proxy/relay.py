@@ -77,6 +77,17 @@ class Relay:
         action = fired.rule.action
         return _UNTIL_DISARMED if isinstance(action, Blackhole | Throttle) else action
 
+    def may_match(self, data: bytes) -> bool:
+        lowered = data.lower()
+        for armed in self._request_rules:
+            if armed.may_match(lowered):
+                return True
+        return self._is_gated
+
+    def count_unmatched(self, count: int) -> None:
+        for armed in self._request_rules:
+            armed.missed += count
+
     def wait(self, delay: Delay, then: Callable[[], None]) -> None:
         self._client.hold("delay", True)
         # Timers round to the nearest millisecond, and a delay must not come out short.

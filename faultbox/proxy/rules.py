@@ -33,6 +33,7 @@ class ArmedProtocolRule(msgspec.Struct, eq=False):
     fault: ProtocolFault
     rule: ProtocolRule
     patterns: list[tuple[str, re.Pattern[str]]]
+    clues: list[bytes]
     matched: int = 0
     hits: int = 0
     # The requests that it was shown and did not match, and the first of them.
@@ -51,6 +52,10 @@ class ArmedProtocolRule(msgspec.Struct, eq=False):
             return "Nothing was sent to the interface while the rule was armed."
         seen = " ".join(f'{name}="{_shown(value)}"' for name, value in self.near_miss.items())
         return f"It did not match {self.missed} request(s), of which the first had {seen}."
+
+    def may_match(self, lowered: bytes) -> bool:
+        """Until it has a near miss to show, it wants to see every request."""
+        return self.near_miss is None or all(map(lowered.__contains__, self.clues))
 
     def matches(self, request: Request) -> bool:
         for name, pattern in self.patterns:
@@ -79,10 +84,13 @@ class Rulebook(msgspec.Struct):
     doubts: dict[str, None] = msgspec.field(default_factory=dict)
 
     def arm(self, fault: ProtocolFault) -> list[ArmedProtocolRule]:
-        pattern = codec(fault.interface.protocol).pattern
+        protocol = codec(fault.interface.protocol)
         armed = [
             ArmedProtocolRule(
-                fault, rule, [(name, pattern(name, glob)) for name, glob in rule.matchers]
+                fault,
+                rule,
+                [(name, protocol.pattern(name, glob)) for name, glob in rule.matchers],
+                [protocol.clue(name, glob) for name, glob in rule.matchers],
             )
             for rule in fault.rules
         ]

@@ -12,6 +12,9 @@ class ScriptedWire:
         self.ending = self.why = self._then = None
         self._talk = codec.converse(self)
 
+    def may_match(self, data):
+        return True
+
     def decide(self, request):
         assert self.armed
         self.asked.append(request)

@@ -36,6 +36,9 @@ class Wire:
         self.to_server, self.to_client = self.server.extend, self.client.extend
         self.talk = CODEC.converse(self)
 
+    def may_match(self, data):
+        return True
+
     def decide(self, request):
         self.requests.append((request["command"], *request["key"]))
         return next((self.rules[word] for word in self.requests[-1] if word in self.rules), None)
@@ -230,6 +233,25 @@ def test_it_is_invisible_and_keeps_count(exchanges, places, armed):
     wire.feed("client", [BAD])
     wire.feed("server", cut(replies, places))
     assert (wire.server, wire.client, wire.why) == (sent, replies + OOM, "")
+
+
+@given(st.sampled_from(["command", "key"]), st.text("aB:*?.[éÉ", max_size=6), st.data())
+def test_whatever_a_glob_matches_has_its_clue(name, glob, data):
+    pattern = CODEC.pattern(name, glob)
+    letters = st.text("aAbB:*.éÉ", max_size=2)
+    fillings = {"*": letters, "?": st.sampled_from("aBé")}
+    word = "".join(data.draw(fillings.get(each, st.just(each))) for each in glob)
+    word = word.upper() if name == "command" else word
+    assert pattern.fullmatch(word)
+    assert CODEC.clue(name, glob) in word.encode().lower()
+
+
+@pytest.mark.parametrize(
+    ("name", "glob", "clue"),
+    [("key", "a*:Cart:?", b":cart:"), ("command", "@write", b""), ("key", "@write", b"@write")],
+)
+def test_a_clue_is_the_longest_plain_piece(name, glob, clue):
+    assert CODEC.clue(name, glob) == clue
 
 
 NOISE = st.lists(

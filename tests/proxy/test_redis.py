@@ -1,3 +1,4 @@
+import re
 import sys
 import textwrap
 
@@ -58,6 +59,19 @@ def test_every_recipe_spares_the_handshake_and_gives_the_real_error(run):
         assert_true(slow.ok and slow.duration_ms >= 50)
     """).expect(0)
     assert {each["command"] for each in done.events("proxy")} == {"SET", "INCR", "PING"}
+
+
+def test_commands_that_are_ruled_out_together_count_like_any_others(run):
+    done = run("""
+        line = "increment 2 pipe a b c a b c"
+        for glob in ("never:*", "??????*"):
+            under(error(key = glob), line)
+        rules = [error(key = "never:*"), error(command = "incr*", key = "B", message = "no")]
+        got = fault(cache.main, run = lambda: ask("increment 2 pipe a b B"), *rules)
+        assert_eq(got, [["1", "1", "no"], ["a", "b"]])
+    """).expect(0)
+    with_a_clue, without, _ = re.findall(r"did not match (\d+) request", done.stderr)
+    assert int(with_a_clue) == int(without) > 6
 
 
 def test_pipelines_and_transactions(run):

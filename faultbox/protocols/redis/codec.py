@@ -7,7 +7,7 @@ from faultbox.model.protocol_rules import Drop, Error, Response
 from faultbox.model.rules import Delay
 from faultbox.protocols.conversation import EVERY_ACTION, Codec, Verdict, Wire
 from faultbox.protocols.redis.answers import check_answer
-from faultbox.protocols.redis.commands import describe, may_have_late_keys, pattern
+from faultbox.protocols.redis.commands import clue, describe, may_have_late_keys, pattern
 from faultbox.protocols.redis.framing import NotRespError, short_commands, step_over
 from faultbox.protocols.redis.ledger import Ledger
 from faultbox.protocols.redis.requests import CommandReader
@@ -34,10 +34,13 @@ class RedisConversation:
         session = self._session
         out: list[bytes] = []
         at = 0
+        pass_short_commands = self._count_short_commands
+        if self._wire.armed and self._wire.may_match(data):
+            pass_short_commands = self._decide_short_commands
         try:
             while at < len(data) and not (session.is_over or session.lost_track):
                 if not self._reader and not session.is_muted:
-                    start, at = at, self._pass_short_commands(data, at)
+                    start, at = at, pass_short_commands(data, at)
                     out.append(data[start:at])
                 if at < len(data):
                     at = self._read_command(data, at, out)
@@ -70,23 +73,28 @@ class RedisConversation:
     def server_ended(self) -> None:
         self._ledger.release()
 
-    def _pass_short_commands(self, data: bytes, at: int) -> int:
+    def _count_short_commands(self, data: bytes, at: int) -> int:
         """Steps over the commands that need nothing done, which is nearly all of them."""
-        if not self._wire.armed:
-            count, at = step_over(_SHORT_COMMANDS, data, at, sys.maxsize)
-        else:
-            count, decide = 0, self._wire.decide
-            for found in _SHORT_COMMANDS.finditer(data, at):
-                if found.lastindex:
-                    break
-                lines = found[0].decode("utf-8", "surrogateescape").split("\r\n")
-                if len(lines) != _LINES_IN[lines[0]]:
-                    break  # A word has a line end in it.
-                if verdict := decide(describe(lines[2::2])):
-                    self._verdict, self._is_decided = verdict, True
-                    break
-                count += 1
-                at = found.end()
+        count, at = step_over(_SHORT_COMMANDS, data, at, sys.maxsize)
+        if self._wire.armed:
+            self._wire.count_unmatched(count)
+        self._session.ordinary(count)
+        return at
+
+    def _decide_short_commands(self, data: bytes, at: int) -> int:
+        """The same, up to the first that has a verdict."""
+        count, decide = 0, self._wire.decide
+        for found in _SHORT_COMMANDS.finditer(data, at):
+            if found.lastindex:
+                break
+            lines = found[0].decode("utf-8", "surrogateescape").split("\r\n")
+            if len(lines) != _LINES_IN[lines[0]]:
+                break  # A word has a line end in it.
+            if verdict := decide(describe(lines[2::2])):
+                self._verdict, self._is_decided = verdict, True
+                break
+            count += 1
+            at = found.end()
         self._session.ordinary(count)
         return at
 
@@ -148,5 +156,6 @@ CODEC = Codec(
     actions=EVERY_ACTION,
     converse=RedisConversation,
     pattern=pattern,
+    clue=clue,
     check_answer=check_answer,
 )

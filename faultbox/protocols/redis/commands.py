@@ -142,3 +142,10 @@ def pattern(name: str, glob: str) -> re.Pattern[str]:
     if name == "command" and " " in glob:
         raise SpecError(f'command="{glob}" matches nothing', "Give the first word alone.")
     return glob_pattern(name, glob)
+
+
+def clue(name: str, glob: str) -> bytes:
+    """The longest piece of plain ASCII. It does not hold for inline commands, which have escapes."""
+    if name == "command" and glob in _GROUPS:
+        return b""
+    return max(re.split(rb"[*?]", glob.encode("ascii", "replace").lower()), key=len)
