@@ -100,6 +100,30 @@ def test_event_attributes(run):
         """)
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('{"z": "é\\u0000", "a": true, "m": null}', '{"z": "é\\x00", "a": True, "m": None}'),
+        ('{"z": -9007199254740992, "a": 1}', '{"z": -9007199254740992, "a": 1}'),
+        ('{"z": 18446744073709551615, "a": 1}', '{"z": 18446744073709551615, "a": 1}'),
+        ('{"z": 1.0, "a": {"y": 1, "b": 2}}', '{"z": 1.0, "a": {"y": 1, "b": 2}}'),
+        ('{"z": "\\ud800"}', '{"z": "\ufffd"}'),
+        ("{}", "{}"),
+        ("0", "0"),
+        ("null", "None"),
+        ("{", '{"z": "1", "data": "{"}'),
+    ],
+)
+def test_an_events_data_keeps_its_order_and_its_numbers(run, live, text, value):
+    live.emit("stdout", "api", z="1", data=text)
+    live.emit("stdout", "api", data="[2]")
+    assert not run(f"""
+        first, second = events()[-2:]
+        assert_eq([repr(first.data), second.data], [repr({value}), [2]])
+        assert_eq(list(first.fields), ["z", "data"])
+        """)
+
+
 def test_where_sees_every_batch(run, live):
     for number in range(1200):
         live.emit("stdout", "api", n=str(number))

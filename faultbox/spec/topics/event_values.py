@@ -1,7 +1,7 @@
 """Events as the spec gets them. `_unpack` in events.star makes structs of a batch."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -23,6 +23,8 @@ _METHODS = frozenset(
         "followed_by_within",
     ]
 )
+_Exact = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
+_decode_flat = msgspec.json.Decoder(dict[str, str | _Exact | bool | None]).decode
 
 
 class _Packer:
@@ -32,18 +34,24 @@ class _Packer:
         self._methods = sorted(attributes & _METHODS)
 
     def pack(self, events: Iterable[Event]) -> list[Any]:
-        # Each value that crosses into Starlark costs a call of json.dumps, so these go as one text.
-        # The fields cannot: Starlark's decoder sorts keys and rounds large integers.
-        heads, bodies = [], []
+        # Each value that crosses into Starlark costs a call of json.dumps, so most go as one text.
+        # Starlark's decoder sorts keys and rounds large numbers: dicts go as pairs, and data that
+        # is not flat goes apart.
+        rows: list[tuple[object, ...]] = []
+        apart: list[Any] = []
         for event in events:
-            heads.append((event.seq, event.type, event.event_type, event.service, event.timestamp))
-            bodies.append(_body(event.fields))
-        return [self._blanks, self._methods, msgspec.json.encode(heads).decode(), bodies]
-
-
-def _body(fields: dict[str, str]) -> list[Any]:
-    fields.pop(REF_FIELD, None)
-    return [fields, json_or(fields["data"], fields)] if "data" in fields else [fields]
+            fields = event.fields
+            fields.pop(REF_FIELD, None)
+            data: list[tuple[str, object]] | int | None = None
+            if "data" in fields:
+                try:
+                    data = [*_decode_flat(fields["data"]).items()]
+                except (msgspec.DecodeError, RecursionError, ValueError):
+                    data = len(apart)
+                    apart.append(json_or(fields["data"], fields))
+            head = event.seq, event.type, event.event_type, event.service, event.timestamp
+            rows.append((*head, [*fields.items()], data))
+        return [self._blanks, self._methods, msgspec.json.encode(rows).decode(), apart]
 
 
 def pack(context: Context, events: Iterable[Event]) -> list[Any]:

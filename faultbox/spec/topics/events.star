@@ -2,13 +2,14 @@
 _event_methods = {}
 
 def _unpack(batch):
-    blanks, methods, heads, bodies = batch
+    blanks, methods, rows, apart = batch
     found = []
-    for row, body in zip(json.decode(heads), bodies):
-        seq, fields = row[0], body[0]
+    for seq, kind, event_type, service, timestamp, pairs, data in json.decode(rows):
+        fields = dict(pairs)
+        data = fields if data == None else apart[data] if type(data) == "int" else dict(data)
         attributes = blanks | fields
-        attributes.update(seq = seq, type = row[1], event_type = row[2], service = row[3])
-        attributes.update(timestamp = row[4], fields = fields, data = body[-1])
+        attributes.update(seq = seq, type = kind, event_type = event_type, service = service)
+        attributes.update(timestamp = timestamp, fields = fields, data = data)
         if methods:
             if seq not in _event_methods:
                 _event_methods[seq] = {name: _query(name, {"seq": seq}) for name in methods}
