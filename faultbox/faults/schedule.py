@@ -23,11 +23,7 @@ class _Pending(NamedTuple):
     service: str
     what: str
     release: Callable[[], None]
-
-    @property
-    def mark(self) -> int:
-        """Without digits, which may be ports or ids."""
-        return derive_seed(0, re.sub(r"\d+", "", f"{self.service} {self.what}"))
+    mark: int
 
 
 class Gate:
@@ -67,7 +63,9 @@ class Gate:
         self.branches_changed(-(1 << 30))
 
     def _arrive(self, service: str, what: str, release: Callable[[], None]) -> None:
-        self._pending.append(_Pending(service, what, release))
+        # Without digits, which may be ports or ids.
+        mark = derive_seed(0, re.sub(r"\d+", "", f"{service} {what}"))
+        self._pending.append(_Pending(service, what, release, mark))
         self._review()
 
     def _review(self) -> None:

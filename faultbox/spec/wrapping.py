@@ -32,7 +32,7 @@ class WrappedFile:
         }
         if "range" in parsed.names:
             for name in sorted((_GREEDY & parsed.called) - imports.keys()):
-                self._arguments[name] = f"_with_short_ranges({name})"
+                self._arguments[name] = _guarded(name)
         pieces = _indented_without_loads(parsed)
         self._whole = "".join(pieces)
         # For each lone test, the place of its first line in `_without_tests`, and its text.
@@ -71,6 +71,12 @@ class WrappedFile:
             f"_files[{quoted(self.parsed.name)}] = _file({arguments})\n",
             WRAPPER_LINES,
         )
+
+
+def _guarded(greedy: str) -> str:
+    checked = f"_with_short_ranges({greedy})"
+    # zip goes through each argument to its end, however short the others are.
+    return f"_with_trimmed_ranges({checked})" if greedy == "zip" else checked
 
 
 def _indented_without_loads(parsed: ParsedFile) -> list[str]:

@@ -10,13 +10,17 @@ def sum(values, start = 0):
         start = start + value
     return start
 
-# wrapping.py puts this around some of Starlark's own functions.
+# wrapping.py puts these two around some of Starlark's own functions.
+def _with_trimmed_ranges(function):
+    def trimmed(*args, **kwargs):
+        sizes = [len(each) for each in args if type(each) in ("list", "tuple", "dict", "range")]
+        args = [each[:min(sizes)] if type(each) == "range" else each for each in args]
+        return function(*args, **kwargs)
+
+    return trimmed
+
 def _with_short_ranges(function):
     def checked(*args, **kwargs):
-        if function == zip:
-            # It goes through each argument to its end, however short the others are.
-            sizes = [len(each) for each in args if type(each) in ("list", "tuple", "dict", "range")]
-            args = [each[:min(sizes)] if type(each) == "range" else each for each in args]
         if args and type(args[0]) == "range" and len(args[0]) > 100000:
             # The call also lets a timeout or an interrupt through.
             _call("_check_range", [len(args[0])])
