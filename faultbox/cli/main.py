@@ -48,6 +48,7 @@ COMMANDS = {
 _UNABLE = 1
 _INTERRUPTED = 130
 _HELP_FLAGS = ("--help", "-h")
+_OBJECTS_AT_START = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,6 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # A crash in native code, such as Starlark's, then says so.
         faulthandler.enable(all_threads=False)
+        _postpone_first_collection()
     try:
         if debug:
             _log_to_stderr()
@@ -147,6 +149,18 @@ def _report(error: BaseException, debug: bool) -> int:
             file=sys.stderr,
         )
     return _UNABLE
+
+
+def _postpone_first_collection() -> None:
+    """Imports make many objects and no garbage. Searching them for some takes as long as a test."""
+    usual = gc.get_threshold()
+
+    def restore(*_: object) -> None:
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(restore)
+
+    gc.callbacks.append(restore)
+    gc.set_threshold(_OBJECTS_AT_START)
 
 
 def _discard_stderr() -> None:

@@ -14,7 +14,7 @@ from faultbox.report.summary import show_summary
 from faultbox.report.terminal import note, printable, say, warn
 from faultbox.run.campaign import Campaign
 from faultbox.run.packed_results import PackedResults
-from faultbox.run.pool import InTurn, SideBySide
+from faultbox.run.pool import pool_for
 from faultbox.run.recording import Outputs, Recording
 from faultbox.run.runner import Job, Runner
 
@@ -38,12 +38,7 @@ def run_jobs(
     began, progress = time.monotonic_ns(), Progress()
     runner.notify = note
     controls = PositiveControls()
-    with (
-        StatusLine(len(jobs)) as status,
-        SideBySide(runner, campaign, jobs, workers)
-        if workers > 1 and jobs
-        else InTurn(runner, campaign, jobs) as pool,
-    ):
+    with StatusLine(len(jobs)) as status, pool_for(runner, campaign, jobs, workers) as pool:
         recording = Recording(outputs, runner.spec.suite, run, pool.scratch, rerun)
         say(f"Seed: {seed}")
         for notice in pool.notices:

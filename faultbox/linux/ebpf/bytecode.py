@@ -12,6 +12,9 @@ from pathlib import Path
 import msgspec
 
 BTF = Path("/sys/kernel/btf/vmlinux")
+_KERNEL_NOTES = Path("/sys/kernel/notes")
+# The end of that note's head: its type, and who defines it.
+_BUILD_ID = (3).to_bytes(4, sys.byteorder) + b"GNU\0"
 _HERE = Path(__file__).parent
 _PACKAGE_PARENT = _HERE.parents[2]
 # In a wheel the sources are beside this file, and in a checkout at its top.
@@ -62,11 +65,21 @@ def _cache_folder() -> Path:
 def _fingerprint(request: bytes) -> str:
     digest = hashlib.sha256(request)
     try:
-        for path in (BTF, _HERE / "compiler.py", *sorted(SOURCES.glob("*.[ch]"))):
+        digest.update(_kernel_identity())
+        for path in (_HERE / "compiler.py", *sorted(SOURCES.glob("*.[ch]"))):
             digest.update(path.read_bytes())
     except OSError as error:
         raise UnavailableError(f"cannot read {error.filename}: {error.strerror}") from error
     return digest.hexdigest()[:24]
+
+
+def _kernel_identity() -> bytes:
+    """The build id covers the kernel's types, which take far longer to read."""
+    size = BTF.stat().st_size
+    with contextlib.suppress(OSError):
+        if _BUILD_ID in (notes := _KERNEL_NOTES.read_bytes()):
+            return b"%d %b" % (size, notes)
+    return BTF.read_bytes()
 
 
 def _compile(request: bytes) -> bytes:

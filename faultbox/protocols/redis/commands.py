@@ -145,7 +145,7 @@ def pattern(name: str, glob: str) -> re.Pattern[str]:
 
 
 def clue(name: str, glob: str) -> bytes:
-    """The longest piece of plain ASCII. It does not hold for inline commands, which have escapes."""
+    """The longest piece of plain ASCII. It does not hold for inline commands and their escapes."""
     if name == "command" and glob in _GROUPS:
         return b""
     return max(re.split(rb"[*?]", glob.encode("ascii", "replace").lower()), key=len)

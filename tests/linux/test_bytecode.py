@@ -1,0 +1,33 @@
+"""Offsets are compiled in, so one kernel must never be given another's cached programs."""
+
+import pytest
+
+from faultbox.linux.ebpf import bytecode
+
+BUILD_ID = b"\4\0\0\0\1\0\0\0\3\0\0\0GNU\0"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "compilations"),
+    [
+        ((BUILD_ID + b"a", b"types"), (BUILD_ID + b"a", b"types"), 1),
+        ((BUILD_ID + b"a", b"types"), (BUILD_ID + b"b", b"types"), 2),
+        ((b"no id", b"types"), (b"no id", b"types"), 1),
+        ((b"no id", b"types"), (b"no id", b"other"), 2),
+        ((None, b"types"), (None, b"other"), 2),
+    ],
+)
+def test_programs_are_compiled_once_for_a_kernel(
+    tmp_path, monkeypatch, first, second, compilations
+):
+    compiled, empty = [], b'{"maps": {}, "programs": {}}'
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(bytecode, "BTF", tmp_path / "btf")
+    monkeypatch.setattr(bytecode, "_KERNEL_NOTES", tmp_path / "notes")
+    monkeypatch.setattr(bytecode, "_compile", lambda request: compiled.append(request) or empty)
+    for notes, types in (first, second):
+        (tmp_path / "btf").write_bytes(types)
+        if notes:
+            (tmp_path / "notes").write_bytes(notes)
+        bytecode.bytecode({})
+    assert len(compiled) == compilations
