@@ -76,6 +76,13 @@ def test_step():
     answer = fault(db.main, error(), run = lambda: db.query(sql = "SELECT 1"))
     assert_eq(answer.error, "ERROR: injected fault (SQLSTATE XX000)")
     assert_eq(db.query(sql = "SELECT 1 AS n").data, [{"n": 1}])
+
+def test_many_at_once():
+    db.exec(sql = "CREATE SEQUENCE arrived")
+    meet = "DO $$ BEGIN PERFORM nextval('arrived'); WHILE (SELECT last_value FROM arrived) < 33 "
+    meet += "LOOP PERFORM pg_sleep(0.1); END LOOP; END $$"
+    answers = parallel([lambda: db.exec(sql = meet, timeout = "25s").error for _ in range(33)])
+    assert_eq(answers, [""] * 33)
 """
     # The server declines each client's request for TLS.
     with postgres_server() as server:
@@ -87,6 +94,10 @@ def test_step():
 def test_a_real_client_sees_the_fault(run, name):
     assert run.test(f"test_{name}")["result"] == "pass", run.stderr
     assert run.events("proxy", f"test_{name}")
+
+
+def test_more_steps_wait_at_once_than_a_pool_would_have_threads(run):
+    assert run.test("test_many_at_once")["result"] == "pass", run.stderr
 
 
 def test_tls_passes_through_and_a_rule_that_misses_it_says_so(project):
