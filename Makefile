@@ -2,7 +2,7 @@
 
 VENV ?= .venv
 PYTEST_ARGS ?=
-# Test files that run side by side. Many tests mostly wait, so there are more than cores.
+# Test files that run side by side. More than two cores' worth, to fill the time that tests wait.
 WORKERS ?= 4
 BENCHMARKS ?=
 IMAGE ?= faultbox

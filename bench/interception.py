@@ -25,8 +25,8 @@ def microseconds(answer: str, denied: float) -> float:
     return nanoseconds / 1000
 
 
-def under_faultbox(folder: Path, rule: str, denied: float) -> float:
-    spec = SPEC.format(port=free_port(), rule=rule, calls=CALLS)
+def under_faultbox(folder: Path, rule: str, denied: float, preamble: str = "") -> float:
+    spec = preamble + SPEC.format(port=free_port(), rule=rule, calls=CALLS)
     return microseconds(run_spec(folder, spec), denied)
 
 
@@ -51,6 +51,8 @@ def measure(folder: Path) -> Iterator[Figure]:
     bare = Baseline("bare loop", under(folder, [bare_notify], 0))
     cost = under_faultbox(folder, 'mkdir = deny("EIO")', 0)
     yield Figure("A filtered write, no rule on it", cost, "µs", bare, at_most=1.2)
+    cost = under_faultbox(folder, 'mkdir = deny("EIO")', 0, 'determinism(level = "L0")')
+    yield Figure("The same at L0, with no leak detection", cost, "µs", bare)
 
     name = "A write under a `path=` rule that does not match"
     cost = under_faultbox(folder, 'write = deny("EIO", path = "other.log")', 0)

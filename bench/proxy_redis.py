@@ -35,6 +35,8 @@ def test_throughput():
     print("result:", {measure})
 """
 UNMATCHED = 'fault(cache.main, error(key = "other:*"), run = measure)'
+# A glob without plain text is tried on each command.
+UNMATCHED_EACH = 'fault(cache.main, error(key = "?"), run = measure)'
 
 
 def benchmark(port: int, depth: int) -> str:
@@ -73,3 +75,5 @@ def measure(folder: Path) -> Iterator[Figure]:
         yield Figure(name, proxied(folder, depth, "measure()"), "/s", alone, at_least=0.4)
         name += ", a rule that does not match"
         yield Figure(name, proxied(folder, depth, UNMATCHED), "/s", alone, at_least=0.2)
+    slower = proxied(folder, depth, UNMATCHED_EACH)
+    yield Figure("The same, a rule that is tried on each command", slower, "/s", alone)
