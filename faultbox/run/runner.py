@@ -1,6 +1,7 @@
 """A suite's life: its scratch folder, its event loop, and one test after another."""
 
 import contextlib
+import gc
 import itertools
 import logging
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.schedule import Gate
-from faultbox.linux.heap import share_one_heap
+from faultbox.linux.heap import release_garbage, share_one_heap
 from faultbox.model.addresses import AddressBook
 from faultbox.model.leaves import Leaf, Picks
 from faultbox.model.results import Choices, Outcome, RunOptions, TestResult, Verdict
@@ -29,6 +30,7 @@ from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.resources import Resources
 from faultbox.trace.log import EventLog
 
+_RUNS_BETWEEN_COLLECTIONS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -88,6 +90,9 @@ class Runner:
             self._shared = resources.enter_context(contextlib.closing(Resources(self.notify)))
             resources.callback(self._stop_proxying)
             resources.callback(self._stop_reused)
+            # Collections then pass over modules and the spec, which makes them quick.
+            gc.freeze()
+            resources.callback(gc.unfreeze)
             self._resources = resources.pop_all()
         return self
 
@@ -129,8 +134,10 @@ class Runner:
                 stops.callback(target.stop)
 
     def _attempt(self, job: Job) -> TestResult:
-        number = str(next(self._attempts))
-        folder, data = self.scratch / number, self._data / number
+        number = next(self._attempts)
+        if number % _RUNS_BETWEEN_COLLECTIONS == 0:
+            release_garbage()
+        folder, data = self.scratch / str(number), self._data / str(number)
         folder.mkdir()
         data.mkdir()
         data.chmod(0o711)
