@@ -21,6 +21,9 @@ _MAP_CREATE, _LOOKUP, _UPDATE, _DELETE, _PROG_LOAD, _GET_INFO, _OPEN_TRACEPOINT 
 _RAW_TRACEPOINT = 17
 _LOAD_MAP = b"\x18"
 _RECURSION_MISSES_AT = 208
+# Older kernels keep only the start of a log, which a trace would fill before the reason comes.
+_LOG_WITHOUT_TRACE = 4
+_STATISTICS = ("verification time", "stack depth", "processed ")
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
 
@@ -111,9 +114,10 @@ def load_program(instructions: bytes, maps: Mapping[str, Map]) -> int:
     except OSError as error:
         log = ctypes.create_string_buffer(1 << 16)
         try:
-            return _bpf(_PROG_LOAD, "=IIQQIIQ", *fields, 1, len(log), log)
+            return _bpf(_PROG_LOAD, "=IIQQIIQ", *fields, _LOG_WITHOUT_TRACE, len(log), log)
         except OSError:
-            complaint = " ".join(log.value.decode(errors="replace").splitlines()[-3:-1])
+            lines = log.value.decode(errors="replace").splitlines()
+            complaint = " ".join([line for line in lines if not line.startswith(_STATISTICS)][-2:])
             raise OSError(error.errno, complaint or error.strerror) from None
 
 
