@@ -12,6 +12,7 @@
 #define DEVICE_URANDOM (1 << 20 | 9)
 #define DNS_PORT 0x3500 /* in network order */
 #define PAYLOAD_MASK 511
+#define PATH_BYTES 1024
 #define BATCH 64 /* The verifier walks every turn of the loop. */
 
 enum kind { CLOCK, ENTROPY, CONNECTION, DATAGRAM, FILE_CHANGE };
@@ -22,11 +23,13 @@ struct address { u16 family, port; u32 ipv4; u64 ipv6[2]; };
 struct head { u64 key; u32 service, phase, kind, nr, process, thread; u64 values[4]; };
 struct record { struct head head; struct site site; };
 struct query_record { struct record record; struct address named; char payload[PAYLOAD_MASK + 1]; };
-struct file_record { struct record record; char name[1024], folder[FOLDER_BYTES + NAME_BYTES]; };
+/* The name, then its folder. Only what is used goes into the ring, which a burst could else fill. */
+struct file_record { struct record record; char text[PATH_BYTES + FOLDER_BYTES + NAME_BYTES]; };
 
 BPF_RINGBUF_OUTPUT(records, RING_PAGES);
 /* Nearly always 0, which spares the end of every syscall on the machine a lookup in `members`. */
 BPF_ARRAY(unfinished_calls, u32, 1);
+BPF_PERCPU_ARRAY(file_draft, struct file_record, 1);
 
 struct call { pointer task; u32 service, nr; struct registers registers; };
 
@@ -36,13 +39,8 @@ static __always_inline u32 phase_of(u32 service)
     return phase ? *phase : 0;
 }
 
-static __always_inline void *begin_record(const struct call *call, enum kind kind, u32 phase, u64 size)
+static __always_inline void write_head(struct record *record, const struct call *call, enum kind kind, u32 phase)
 {
-    struct record *record = records.ringbuf_reserve(size);
-    if (!record) {
-        count(call->service, LOST);
-        return 0;
-    }
     __builtin_memset(record, 0, sizeof *record);
     record->head.service = call->service;
     record->head.phase = phase;
@@ -50,6 +48,15 @@ static __always_inline void *begin_record(const struct call *call, enum kind kin
     record->head.nr = call->nr;
     record->head.process = process_of(call->task).pid;
     record->head.thread = identity_of(call->task).pid;
+}
+
+static __always_inline void *begin_record(const struct call *call, enum kind kind, u32 phase, u64 size)
+{
+    struct record *record = records.ringbuf_reserve(size);
+    if (record)
+        write_head(record, call, kind, phase);
+    else
+        count(call->service, LOST);
     return record;
 }
 
@@ -144,19 +151,26 @@ static __always_inline int report_datagram(const struct call *call, u32 phase, p
 
 static __always_inline void report_file(const struct call *call, int folder, pointer name)
 {
-    struct file_record *file = begin_record(call, FILE_CHANGE, phase_of(call->service), sizeof *file);
+    u32 zero = 0;
+    struct file_record *file = file_draft.lookup(&zero);
     if (!file)
         return;
-    long length = 0;
-    if (bpf_probe_read_user_str(file->name, sizeof file->name, (void *)name) < 0) {
+    write_head(&file->record, call, FILE_CHANGE, phase_of(call->service));
+    /* Both are volatile so that the compiler keeps the bounds that the verifier must see. */
+    volatile long copied = bpf_probe_read_user_str(file->text, PATH_BYTES, (void *)name), used;
+    long named = ((copied - 1) & (PATH_BYTES - 1)) + 1, length = 0;
+    if (copied <= 0) {
         length = -1;
-    } else if (file->name[0] != '/') {
+    } else if (file->text[0] != '/') {
         pointer path = folder == AT_CWD ? POINTER(call->task, OFFSET_task_struct_fs) + OFFSET_fs_struct_pwd
                                         : file_of(call->task, folder) + OFFSET_file_f_path;
-        length = read_folder(call->task, path, file->folder, (u32 *)&file->record.head.values[1]);
+        length = read_folder(call->task, path, file->text + named, (u32 *)&file->record.head.values[1]);
     }
     file->record.head.values[0] = length;
-    records.ringbuf_submit(file, 0);
+    used = sizeof file->record + named + (length > 0 ? length : 0);
+    u64 size = used;
+    if (size > sizeof *file || records.ringbuf_output(file, size, 0))
+        count(call->service, LOST);
 }
 
 /* Which of a call's arguments name the files that it changes. */

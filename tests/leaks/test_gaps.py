@@ -26,8 +26,10 @@ def run_command(project, *command):
 
 def test_a_full_ring_buffer(project):
     need_root()
-    flood = "[touch(DATA + '/' + 'a' * 200) for _ in range(12000)]"
-    tests = sending(flood=flood, later="pass")
+    flood = "[touch(DATA + '/' * 700 + 'a' * 200) for _ in range(15000)]"
+    # Short paths take little room, so this fits even though nothing reads meanwhile.
+    burst = "[touch(DATA + '/a') for _ in range(20000)]"
+    tests = sending(flood=flood, later=burst)
     project.write("faultbox.star", f"determinism()\n{actor()}{tests}")
     run = run_command(project, sys.executable, "-c", WITHOUT_READER, *TEST)
     assert run.code != 0

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 _HEAD = struct.Struct("=Q6I32s")
 _SITE = struct.Struct("=33Q")
-_NAME_BYTES = 1024
 
 
 class Kind(IntEnum):
@@ -41,10 +40,9 @@ class Record(NamedTuple):
     @property
     def path(self) -> bytes | None:
         """Of a file change; None if the kernel could not spell it out."""
-        name, length = self.rest[:_NAME_BYTES].partition(b"\0")[0], self.values[0]
-        if length < 0:
+        name, *folders = self.rest.split(b"\0")
+        if self.values[0] < 0:
             return None
         if name.startswith(b"/"):
             return name
-        folders = self.rest[_NAME_BYTES : _NAME_BYTES + length].split(b"\0")
         return b"/".join([*reversed(folders), name])

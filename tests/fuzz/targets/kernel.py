@@ -37,13 +37,13 @@ RECORD_BYTES = 328
 
 @target(
     [
-        bytes(32) + struct.pack("=q", 4).ljust(296, b"\0") + b"f".ljust(1024, b"\0") + b"b\0a\0",
+        bytes(32) + struct.pack("=q", 4).ljust(296, b"\0") + b"f\0b\0a\0",
         bytes(32) + struct.pack("=H", 2) + b"\0\x35\x7f\0\0\1",
         bytes(32) + struct.pack("=H", 10) + b"\0\x35" + bytes(14) + b"\xff\xff\x7f\0\0\1",
     ]
 )
 def ebpf_records(data):
-    """The program fixes a record's size, and the service chooses its content."""
+    """The program fixes a record's head, and the service chooses the rest."""
     record = Record.parse(data.ljust(RECORD_BYTES, b"\0"))
     assert record.path is None or b"\0" not in record.path
     str(sockets.parse_sockaddr("udp", record.raw_values))
