@@ -87,6 +87,19 @@ def test_nothing_is_left_and_an_idle_epoll_wait_noticed_nothing(faulted):
     assert not any(map(is_traced, [server.pid, *children(server.pid)]))
 
 
+def test_a_thread_that_is_about_to_wait_does_not_notice_the_tracer_leave(servers):
+    server = servers.start()
+    for _ in range(4):
+        server.ask("fidget")
+    cycles = """
+def test_cycles():
+    for _ in range(20):
+        assert_eq(fault(app, chdir = deny("EIO"), run = lambda: app.send(data = "chdir")), "-5")
+"""
+    Project(servers.folder).run_spec(UNWATCHED + server.declared() + cycles).expect(0)
+    assert server.ask("interruptions") == 0
+
+
 @pytest.mark.parametrize(
     ("shim", "rule", "traced"),
     [

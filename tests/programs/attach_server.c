@@ -29,6 +29,16 @@ static void *work(void *socket)
     return NULL;
 }
 
+/* Begins one short wait after another. */
+static void *fidget(void *unused)
+{
+    struct epoll_event event;
+    for (int poller = epoll_create1(0);;)
+        if (epoll_pwait2(poller, &event, 1, &(struct timespec){0, 50000}, NULL))
+            interruptions++;
+    return unused;
+}
+
 static int start_worker(int forked)
 {
     int pair[2];
@@ -110,6 +120,7 @@ static int perform(const char *job, int number, int old_thread, int old_child)
     JOB("wall", read_wall(number));
     JOB("draw", draw(number));
     JOB("exec", run_again());
+    JOB("fidget", pthread_create(&(pthread_t){0}, NULL, fidget, NULL));
     JOB("interruptions", interruptions);
     if (!strcmp(job, "exit"))
         exit(number);

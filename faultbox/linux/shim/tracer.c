@@ -15,11 +15,14 @@
 #define GET_SYSCALL_INFO 0x420e
 #define AT_ENTRY 1
 #define MOST_DENIED 4096
+#define POLL_MICROSECONDS 100
 
 struct syscall_info { uint8_t stop, pad[3]; uint32_t arch; uint64_t ip, sp, nr, args[6]; };
 
 static pid_t root;
 static bool spare_root, leaving;
+/* How many more times we wait for a thread to stop before we leave. */
+static int patience = 1000;
 
 /* Threads between the skipping of a call and its return. A container's own filter overwrites
  * the result of a skipped call, so it is set again on the way out. */
@@ -87,14 +90,54 @@ static void on_child(pid_t tid, int status)
     }
 }
 
+static bool is_alive(pid_t tid)
+{
+    char link[32], target[1];
+    snprintf(link, sizeof link, "%d/cwd", tid);
+    return readlinkat(proc, link, target, sizeof target) >= 0 || errno != ENOENT;
+}
+
+/* Detaching wakes a stopped thread as a signal would, which fails an epoll_wait that it was about
+ * to begin. So each thread that is not asleep is brought to a stop between two calls. */
+static int settle_thread(pid_t tid, long unused)
+{
+    (void)unused;
+    if (patience <= 0 || status_field(tid, "\nState:\tS") >= 0 || ptrace(PTRACE_INTERRUPT, tid, 0, 0))
+        return 0;
+    for (struct syscall_info info; patience > 0 && is_alive(tid);) {
+        if (ptrace(GET_SYSCALL_INFO, tid, sizeof info, &info) < 0) {
+            patience--;
+            usleep(POLL_MICROSECONDS);
+        } else if (info.stop == AT_ENTRY) {
+            ptrace(PTRACE_INTERRUPT, tid, 0, 0);
+            ptrace(PTRACE_CONT, tid, 0, 0);
+        } else {
+            undo_interruption(tid);
+            break;
+        }
+    }
+    return 0;
+}
+
+static int settle_process(pid_t pid, long unused)
+{
+    char threads[32];
+    snprintf(threads, sizeof threads, "/proc/%d/task", pid);
+    return status_field(pid, "\nTracerPid:") == getpid() ? each_number(threads, settle_thread, unused) : 0;
+}
+
 /* Exiting detaches from every thread, and wakes none that is asleep. */
 static _Noreturn void leave(void)
 {
     leaving = true;
-    for (int patience = 1000, status; denied_count && patience; patience--) {
+    /* Also the dead, whose parents would else be woken by SIGCHLD as we exit. */
+    for (int turn = 0, status; turn < (denied_count ? 1000 : 64); turn++) {
         pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
-        tid ? on_child(tid, status) : (void)usleep(100);
+        if (tid <= 0 && !denied_count)
+            break;
+        tid ? on_child(tid, status) : (void)usleep(POLL_MICROSECONDS);
     }
+    each_number("/proc", settle_process, 0);
     _exit(0);
 }
 
@@ -102,13 +145,6 @@ static void on_signal(int signal)
 {
     if (signal == GUARD_DIED || signal == SIGTERM)
         leave();
-}
-
-static bool is_alive(pid_t tid)
-{
-    char link[32], target[1];
-    snprintf(link, sizeof link, "%d/cwd", tid);
-    return readlinkat(proc, link, target, sizeof target) >= 0 || errno != ENOENT;
 }
 
 static int seize_thread(pid_t tid, long unused)
