@@ -89,8 +89,10 @@ def test_nothing_is_left_and_an_idle_epoll_wait_noticed_nothing(faulted):
 
 def test_a_thread_that_is_about_to_wait_does_not_notice_the_tracer_leave(servers):
     server = servers.start()
+    threads = len(status(server.pid, "Pid"))
     for _ in range(4):
         server.ask("fidget")
+    assert len(status(server.pid, "Pid")) == threads + 4
     cycles = """
 def test_cycles():
     for _ in range(20):
