@@ -1,9 +1,7 @@
 """The entry point: finds the command, runs it, and turns what happens into an exit code."""
 
-import atexit
 import errno
 import faulthandler
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from importlib import import_module
 
 from faultbox import __version__
 from faultbox.cli.help import Command, command_help, overview
+from faultbox.linux import heap
 from faultbox.model.errors import FaultboxError, OutputError, UsageError, did_you_mean
 
 # A name of several words, such as "capsule replay", puts the command in a group.
@@ -48,12 +47,10 @@ COMMANDS = {
 _UNABLE = 1
 _INTERRUPTED = 130
 _HELP_FLAGS = ("--help", "-h")
-_OBJECTS_AT_START = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Spares the collection at exit, which takes as long as two tests.
-    atexit.register(gc.freeze)
+    heap.skip_last_collection()
     words = list(sys.argv[1:] if argv is None else argv)
     # What follows "--" is never ours, whatever it looks like.
     split = words.index("--") if "--" in words else len(words)
@@ -67,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # A crash in native code, such as Starlark's, then says so.
         faulthandler.enable(all_threads=False)
-        _postpone_first_collection()
+        heap.postpone_first_collection()
     try:
         if debug:
             _log_to_stderr()
@@ -149,18 +146,6 @@ def _report(error: BaseException, debug: bool) -> int:
             file=sys.stderr,
         )
     return _UNABLE
-
-
-def _postpone_first_collection() -> None:
-    """Imports make many objects and no garbage. Searching them for some takes as long as a test."""
-    usual = gc.get_threshold()
-
-    def restore(*_: object) -> None:
-        gc.set_threshold(*usual)
-        gc.callbacks.remove(restore)
-
-    gc.callbacks.append(restore)
-    gc.set_threshold(_OBJECTS_AT_START)
 
 
 def _discard_stderr() -> None:

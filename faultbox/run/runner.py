@@ -1,7 +1,6 @@
 """A suite's life: its scratch folder, its event loop, and one test after another."""
 
 import contextlib
-import gc
 import itertools
 import logging
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from faultbox.faults import coverage
 from faultbox.faults.choices import ChoiceRecord
 from faultbox.faults.schedule import Gate
-from faultbox.linux.heap import release_garbage, share_one_heap
+from faultbox.linux import heap
 from faultbox.model.addresses import AddressBook
 from faultbox.model.leaves import Leaf, Picks
 from faultbox.model.results import Choices, Outcome, RunOptions, TestResult, Verdict
@@ -30,7 +29,6 @@ from faultbox.targets.base import Surroundings, Target
 from faultbox.targets.resources import Resources
 from faultbox.trace.log import EventLog
 
-_RUNS_BETWEEN_COLLECTIONS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -75,7 +73,7 @@ class Runner:
         self._attempts = itertools.count(1)
 
     def __enter__(self) -> "Runner":
-        share_one_heap()
+        heap.share_one_heap()
         with contextlib.ExitStack() as resources:
             self.scratch = resources.enter_context(scratch_folder())
             self._data = resources.enter_context(scratch_folder())
@@ -90,9 +88,7 @@ class Runner:
             self._shared = resources.enter_context(contextlib.closing(Resources(self.notify)))
             resources.callback(self._stop_proxying)
             resources.callback(self._stop_reused)
-            # Collections then pass over modules and the spec, which makes them quick.
-            gc.freeze()
-            resources.callback(gc.unfreeze)
+            resources.enter_context(heap.sparing_what_exists())
             self._resources = resources.pop_all()
         return self
 
@@ -135,8 +131,7 @@ class Runner:
 
     def _attempt(self, job: Job) -> TestResult:
         number = next(self._attempts)
-        if number % _RUNS_BETWEEN_COLLECTIONS == 0:
-            release_garbage()
+        heap.release_garbage_when_due(number)
         folder, data = self.scratch / str(number), self._data / str(number)
         folder.mkdir()
         data.mkdir()
