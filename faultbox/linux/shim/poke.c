@@ -53,12 +53,11 @@ _Noreturn void run_poke(pid_t pid, char **arguments)
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/mem", pid);
     int memory = open(path, O_WRONLY);
-    snprintf(path, sizeof path, "/proc/%d/task", pid);
     if (memory < 0)
         die("open the process's memory");
     alarm(1);
-    while (each_number(path, stop_thread, 0)) {}
-    if (each_number(path, is_in_the_way, 0))
+    while (each_thread(pid, stop_thread, 0)) {}
+    if (each_thread(pid, is_in_the_way, 0))
         _exit(IN_THE_WAY);
     for (size_t i = 0; i < count; i++)
         if (pwrite(memory, &pokes[i].word, sizeof pokes[i].word, pokes[i].address) < 0)

@@ -96,6 +96,7 @@ bool report_spawn_failure(void);
 #define GUARD_DIED 64 /* The last real-time signal, which no service sends to its parent. */
 void fork_guarded(bool isolate, bool kill_if_stopped);
 int each_number(const char *folder, int (*visit)(pid_t number, long context), long context);
+int each_thread(pid_t pid, int (*visit)(pid_t tid, long context), long context);
 bool descends_from(pid_t pid, pid_t root);
 void signal_tree(int signal);
 void kill_tree(void);

@@ -16,13 +16,15 @@
 #define AT_ENTRY 1
 #define MOST_DENIED 4096
 #define POLL_MICROSECONDS 100
+#define MOST_POLLS 1000
+#define MOST_DRAINED 64
 
 struct syscall_info { uint8_t stop, pad[3]; uint32_t arch; uint64_t ip, sp, nr, args[6]; };
 
 static pid_t root;
 static bool spare_root, leaving;
 /* How many more times we wait for a thread to stop before we leave. */
-static int patience = 1000;
+static int patience = MOST_POLLS;
 
 /* Threads between the skipping of a call and its return. A container's own filter overwrites
  * the result of a skipped call, so it is set again on the way out. */
@@ -121,22 +123,27 @@ static int settle_thread(pid_t tid, long unused)
 
 static int settle_process(pid_t pid, long unused)
 {
-    char threads[32];
-    snprintf(threads, sizeof threads, "/proc/%d/task", pid);
-    return status_field(pid, "\nTracerPid:") == getpid() ? each_number(threads, settle_thread, unused) : 0;
+    return status_field(pid, "\nTracerPid:") == getpid() ? each_thread(pid, settle_thread, unused) : 0;
+}
+
+static bool handle_next_child(void)
+{
+    int status;
+    pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
+    if (tid > 0)
+        on_child(tid, status);
+    return tid > 0;
 }
 
 /* Exiting detaches from every thread, and wakes none that is asleep. */
 static _Noreturn void leave(void)
 {
     leaving = true;
-    /* Also the dead, whose parents would else be woken by SIGCHLD as we exit. */
-    for (int turn = 0, status; turn < (denied_count ? 1000 : 64); turn++) {
-        pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
-        if (tid <= 0 && !denied_count)
-            break;
-        tid ? on_child(tid, status) : (void)usleep(POLL_MICROSECONDS);
-    }
+    for (int turn = 0; denied_count && turn < MOST_POLLS; turn++)
+        if (!handle_next_child())
+            usleep(POLL_MICROSECONDS);
+    /* The dead too, whose parents would else be woken by SIGCHLD as we exit. */
+    for (int turn = 0; turn < MOST_DRAINED && handle_next_child(); turn++) {}
     each_number("/proc", settle_process, 0);
     _exit(0);
 }
@@ -162,12 +169,10 @@ static int seize_thread(pid_t tid, long unused)
 
 static int seize_process(pid_t pid, long unused)
 {
-    char threads[32];
-    snprintf(threads, sizeof threads, "/proc/%d/task", pid);
     /* Faultbox may itself be a descendant, when it was started from the target's shell. */
     bool ours = pid == getsid(0) || descends_from(pid, getsid(0)) || descends_from(getpid(), pid);
     bool wanted = pid == root ? !spare_root : descends_from(pid, root) && !ours;
-    return wanted ? each_number(threads, seize_thread, unused) : 0;
+    return wanted ? each_thread(pid, seize_thread, unused) : 0;
 }
 
 _Noreturn void run_tracer(pid_t pid, bool spare)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -26,6 +27,13 @@ int each_number(const char *folder, int (*visit)(pid_t number, long context), lo
             sum += visit(atoi(entry->d_name), context);
     closedir(entries);
     return sum;
+}
+
+int each_thread(pid_t pid, int (*visit)(pid_t tid, long context), long context)
+{
+    char threads[32];
+    snprintf(threads, sizeof threads, "/proc/%d/task", pid);
+    return each_number(threads, visit, context);
 }
 
 bool descends_from(pid_t pid, pid_t root)
