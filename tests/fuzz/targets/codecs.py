@@ -53,6 +53,40 @@ def redis_codec(data):
     check(REDIS, [Error(), Response(value=[1]), Error(message="WRONGTYPE no")], data)
 
 
+class KeyRuleWire(ScriptedWire):
+    """Has one rule on keys, and trusts its clue or does not."""
+
+    def __init__(self, glob, trusting):
+        super().__init__(REDIS, True, [None])
+        self._pattern = REDIS.pattern("key", glob)
+        self._clue = REDIS.clue("key", glob) if trusting else b""
+        self.unmatched = 0
+
+    def may_match(self, data):
+        return self._clue in data.lower()
+
+    def count_unmatched(self, count):
+        self.unmatched += count
+
+    def decide(self, request):
+        if any(map(self._pattern.fullmatch, request["key"])):
+            return Error()
+        self.unmatched += 1
+        return None
+
+
+SHOPPING = test_redis_codec.pack("GET a;SET cart:1 x;GET b;MGET b cart:2;GET c")
+ESCAPED = b'GET "c\\x61rt:1"\r\n'
+
+
+@target(scripts((SHOPPING, b"+OK\r\n" * 3, ESCAPED), *test_redis_codec.PRELUDES.values()))
+def redis_clue(data):
+    size, turns = 1 + 16 * sum(data[:2]) + len(data) // 500, data[6:].split(TURN)
+    quick, thorough = (KeyRuleWire("cart:*", each).play(turns, size) for each in (True, False))
+    assert (quick.server, quick.client) == (thorough.server, thorough.client)
+    assert (quick.unmatched, quick.why) == (thorough.unmatched, thorough.why)
+
+
 EXTENDED = pg.parse("commit") + pg.BIND + pg.EXECUTE + pg.SYNC
 LOGIN = (pg.STARTUP, pg.WELCOME)
 
