@@ -23,7 +23,7 @@ _LOAD_MAP = b"\x18"
 _RECURSION_MISSES_AT = 208
 # Older kernels keep only the start of a log, which a trace would fill before the reason comes.
 _LOG_WITHOUT_TRACE = 4
-_STATISTICS = ("verification time", "stack depth", "processed ")
+_STATISTICS = ("verification time", "stack depth", "subprog ", "processed ")
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
 
