@@ -73,5 +73,10 @@ int on_sched_process_exit(struct bpf_raw_tracepoint_args *context)
 {
     pointer task = context->args[0];
     members.delete(&task);
+    /* The kernel gives the pid, and the inode of an emptied namespace, to whoever comes next. */
+    if (!FIELD(u32, POINTER(task, OFFSET_task_struct_signal), OFFSET_signal_struct_live)) {
+        struct identity process = process_of(task);
+        roots.delete(&process);
+    }
     return 0;
 }

@@ -86,6 +86,14 @@ class ProcFS:
         stat = self._stat(pid)
         return not stat or bool(int(stat[6]) & _PF_EXITING)
 
+    def has_ended(self, pid: int) -> bool:
+        """Its first thread is dying or dead, and it has no other."""
+        try:
+            stat = self._readable_stat(pid)
+        except GONE:
+            return True
+        return bool(int(stat[6]) & _PF_EXITING) and int(stat[17]) <= 1
+
     def is_stopped(self, pid: int) -> bool:
         """Or gone."""
         stat = self._stat(pid)
@@ -122,8 +130,12 @@ class ProcFS:
             return ""
 
     def _stat(self, pid: int) -> list[bytes]:
-        """The fields after the name; none when the process is gone."""
+        """No fields when the process is gone or hidden."""
         try:
-            return self.read(f"{pid}/stat").rpartition(b")")[2].split()
+            return self._readable_stat(pid)
         except (*GONE, PermissionError):
             return []
+
+    def _readable_stat(self, pid: int) -> list[bytes]:
+        """The fields after the name."""
+        return self.read(f"{pid}/stat").rpartition(b")")[2].split()

@@ -1,35 +1,129 @@
-"""Which processes the eBPF programs take for a service's."""
+"""Which processes the eBPF programs take for a service's, and which they leave alone."""
 
 import contextlib
 import os
 import subprocess
-from unittest.mock import Mock
+import sys
+from pathlib import Path
 
+import pytest
+
+from faultbox.linux.ebpf.bytecode import UnavailableError
 from faultbox.linux.ebpf.probe import Probe
 from faultbox.linux.procfs import ProcFS
 from faultbox.linux.watch import vdso
 from faultbox.linux.watch.ebpf_feed import EbpfFeed
-from tests.support import need_namespaces, need_root
+from faultbox.model.observations import FileChange
+from tests.support import need, need_namespaces, need_root
+
+INIT = Path(__file__).parents[1] / "programs" / "scope_init.py"
 
 
-def held_open():
-    found = []
-    for name in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            found.append(os.readlink(f"/proc/self/fd/{name}"))
-    return found
+class Files:
+    """A witness that keeps the names of the files changed."""
+
+    def __init__(self):
+        self.names = []
+
+    def saw(self, observation, count=1):
+        if isinstance(observation.activity, FileChange):
+            self.names.append(os.path.basename(observation.activity.path))
+
+    def saw_monotonic_reads(self, count):
+        pass
+
+    def missed(self, why):
+        pytest.fail(why)
 
 
-def test_an_ended_roots_namespace_is_not_free_for_a_stranger_until_the_watch_ends():
+class Namespace:
+    """Holds one child at a time, and each gets the same pid."""
+
+    def __init__(self, proc, unshare):
+        self._proc, self._unshare = proc, unshare
+
+    def order(self, line):
+        print(line, file=self._unshare.stdin, flush=True)
+        assert self._unshare.stdout.readline() == "done\n"
+
+    def start_child(self):
+        self.order("start")
+        _, child = self._proc.descendants(self._unshare.pid)
+        assert self._proc.inner_id(child) == 100
+        return child
+
+
+@pytest.fixture(scope="module")
+def probe():
     need_root()
+    try:
+        loaded = Probe(vdso.MARK)
+    except UnavailableError as error:
+        need(False, f"needs eBPF: {error}")
+    with contextlib.closing(loaded):
+        yield loaded
+
+
+@pytest.fixture
+def proc():
+    with contextlib.closing(ProcFS.own()) as own:
+        yield own
+
+
+@pytest.fixture
+def namespace(probe, proc, tmp_path):
     need_namespaces()
-    command = ["unshare", "--pid", "--fork", "sh", "-c", "echo; read line"]
-    with contextlib.closing(Probe(vdso.MARK)) as probe, contextlib.closing(ProcFS.own()) as proc:
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
-            parent.stdout.readline()
-            (root,) = proc.descendants(parent.pid)
-            namespace = os.readlink(f"/proc/{root}/ns/pid")
-            feed = EbpfFeed(proc, Mock(), probe, lambda: [root], adopt=True)
-        assert held_open().count(namespace) == 1
-        feed.close()
-        assert namespace not in held_open()
+    command = ["unshare", "--pid", "--fork", "--kill-child", sys.executable, "-B", INIT]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as unshare:
+        yield Namespace(proc, unshare)
+
+
+@pytest.fixture
+def watch(probe, proc):
+    def begin(pid):
+        return EbpfFeed(proc, Files(), probe, lambda: [pid], adopt=True)
+
+    return begin
+
+
+def changed_files(feed):
+    feed.close()
+    return feed.witness.names
+
+
+def test_whoever_gets_the_pid_of_an_ended_root_is_a_stranger(namespace, watch):
+    feed = watch(namespace.start_child())
+    namespace.order("create own")
+    namespace.order("end")
+    namespace.start_child()
+    namespace.order("create strangers")
+    assert changed_files(feed) == ["own"]
+
+
+def test_so_is_whoever_follows_a_root_that_was_a_zombie_when_the_watch_began(namespace, watch):
+    zombie = namespace.start_child()
+    namespace.order("end")
+    feed = watch(zombie)
+    namespace.start_child()
+    namespace.order("create strangers")
+    assert changed_files(feed) == []
+
+
+def test_an_ending_watch_leaves_the_next_owner_of_its_roots_pid_watched(namespace, watch):
+    earlier = watch(namespace.start_child())
+    namespace.order("end")
+    later = watch(namespace.start_child())
+    assert changed_files(earlier) == []
+    namespace.order("create own")
+    assert changed_files(later) == ["own"]
+
+
+@pytest.mark.parametrize("watched_first", [True, False])
+def test_a_root_outlives_its_first_thread(namespace, watch, watched_first):
+    child = namespace.start_child()
+    feed = watch(child) if watched_first else None
+    namespace.order("hand-over")
+    feed = feed or watch(child)
+    namespace.order("create own")
+    assert changed_files(feed) == ["own"]

@@ -17,7 +17,7 @@ from faultbox.linux.ebpf.bytecode import BTF, SOURCES, Bytecode
 
 _SYSTEM_PACKAGES = "/usr/lib/python3/dist-packages"
 _STRUCTS = """task_struct pid_namespace pid upid ns_common files_struct fdtable file inode socket
-    sock_common fs_struct path vfsmount mount dentry qstr mm_struct"""
+    sock_common fs_struct path vfsmount mount dentry qstr mm_struct signal_struct"""
 # Positions in struct pt_regs: five arguments, then ip, sp, the frame pointer and the link register.
 _REGISTERS = {
     "x86_64": (21, "{{w[14], w[13], w[12], w[7], w[9]}, w[16], w[19], w[4], 0}"),

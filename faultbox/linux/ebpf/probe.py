@@ -28,6 +28,10 @@ class ProcessIdentity(NamedTuple):
     namespace: int
     pid: int
 
+    @property
+    def key(self) -> int:
+        return self.namespace | self.pid << 32
+
 
 class Totals(NamedTuple):
     lost: int
@@ -39,7 +43,6 @@ class Totals(NamedTuple):
 
 class _Subscriber(msgspec.Struct):
     deliver: Callable[[Record], None]
-    roots: set[int]
     adopts: bool
     skipped_before: int
     undelivered: int = 0
@@ -56,6 +59,8 @@ class Probe:
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._subscribers: dict[int, _Subscriber] = {}
+        # Once a root has ended, its identity can become that of another service's root.
+        self._root_owners: dict[ProcessIdentity, int] = {}
         self._waiting: deque[bytes] = deque()
         with contextlib.ExitStack() as resources:
 
@@ -90,7 +95,7 @@ class Probe:
         """Watches all that its roots fork from now on; with `adopt`, the roots themselves too."""
         with self._lock:
             service = next(self._numbers)
-            self._subscribers[service] = _Subscriber(deliver, set(), adopt, self._skipped_runs())
+            self._subscribers[service] = _Subscriber(deliver, adopt, self._skipped_runs())
             for counter in _COUNTERS:
                 self._maps["counts"].set(service << 2 | counter, 0)
             self.set_phase(service, 0)
@@ -98,17 +103,24 @@ class Probe:
         return service
 
     def add_root(self, service: int, root: ProcessIdentity) -> None:
-        subscriber, key = self._subscribers[service], root.namespace | root.pid << 32
-        subscriber.roots.add(key)
-        self._maps["roots"].set(key, service | subscriber.adopts << 32)
+        """It stays one until it ends. The caller removes one that has ended already."""
+        with self._lock:
+            self._root_owners[root] = service
+            self._maps["roots"].set(root.key, service | self._subscribers[service].adopts << 32)
+
+    def remove_root(self, service: int, root: ProcessIdentity) -> None:
+        with self._lock:
+            if self._root_owners.get(root) == service:
+                del self._root_owners[root]
+                self._maps["roots"].pop(root.key)
 
     def set_phase(self, service: int, phase: int) -> None:
         self._maps["phases"].set(service, phase)
 
     def unsubscribe(self, service: int) -> Totals:
         with self._lock:
-            for key in self._subscribers[service].roots:
-                self._maps["roots"].pop(key)
+            for root in list(self._root_owners):
+                self.remove_root(service, root)
             self._maps["phases"].pop(service)
             self.drain()
             subscriber = self._subscribers.pop(service)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from faultbox.linux import sockets, syscalls
 from faultbox.linux.carrier import Question
-from faultbox.linux.ebpf.probe import Probe, ProcessIdentity, Totals
+from faultbox.linux.ebpf.probe import Probe, ProcessIdentity
 from faultbox.linux.ebpf.records import Kind, Record
 from faultbox.linux.procfs import GONE, ProcFS
 from faultbox.linux.symbols import AddressSpace
@@ -45,8 +45,6 @@ class EbpfFeed(Feed):
         self._outer_id = outer_id
         # Once closed: how many programs the service started.
         self.execs = 0
-        # Held open by inode, or the kernel could give an ended root's identity to a stranger.
-        self._namespaces: dict[int, int] = {}
         self._number = probe.subscribe(adopt, self._deliver)
         try:
             # Again, for what a running service forked before its parent became a root.
@@ -54,7 +52,7 @@ class EbpfFeed(Feed):
                 for pid in roots():
                     self._add_root(pid)
         except OSError:
-            self._unsubscribe()
+            probe.unsubscribe(self._number)
             raise
 
     def enter(self, phase: Phase) -> None:
@@ -68,7 +66,7 @@ class EbpfFeed(Feed):
         self._probe.drain()
 
     def close(self) -> None:
-        lost, skipped, monotonic_reads, self.execs = self._unsubscribe()
+        lost, skipped, monotonic_reads, self.execs = self._probe.unsubscribe(self._number)
         self.witness.saw_monotonic_reads(monotonic_reads)
         for key, observation in self._folded.items():
             if (repeats := self._probe.take_count(key) - 1) > 0:
@@ -85,18 +83,10 @@ class EbpfFeed(Feed):
 
     def _add_root(self, pid: int) -> None:
         with contextlib.suppress(*GONE):
-            namespace = self.proc.open(f"{pid}/ns/pid", os.O_RDONLY)
-            inode = os.fstat(namespace).st_ino
-            if self._namespaces.setdefault(inode, namespace) != namespace:
-                os.close(namespace)
-            self._probe.add_root(self._number, ProcessIdentity(inode, self.proc.inner_id(pid)))
-
-    def _unsubscribe(self) -> Totals:
-        try:
-            return self._probe.unsubscribe(self._number)
-        finally:
-            while self._namespaces:
-                os.close(self._namespaces.popitem()[1])
+            root = ProcessIdentity(self.proc.namespace(pid, "pid"), self.proc.inner_id(pid))
+            self._probe.add_root(self._number, root)
+            if self.proc.has_ended(pid):
+                self._probe.remove_root(self._number, root)
 
     def _deliver(self, record: Record) -> None:
         phase, (instruction, *stack) = Phase(record.phase), record.site
