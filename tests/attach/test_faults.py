@@ -87,12 +87,11 @@ def test_nothing_is_left_and_an_idle_epoll_wait_noticed_nothing(faulted):
     assert not any(map(is_traced, [server.pid, *children(server.pid)]))
 
 
-def test_a_thread_that_is_about_to_wait_does_not_notice_the_tracer_leave(servers):
+@pytest.mark.parametrize("job", ["fidget 0", "fidget 1"], ids=["main", "first thread has ended"])
+def test_a_thread_that_is_about_to_wait_does_not_notice_the_tracer_leave(servers, job):
     server = servers.start()
-    threads = len(status(server.pid, "Pid"))
-    for _ in range(4):
-        server.ask("fidget")
-    assert len(status(server.pid, "Pid")) == threads + 4
+    holder = server.ask(job)
+    wait_until(lambda: len(status(holder, "Pid")) > 4, "four waiting threads")
     cycles = """
 def test_cycles():
     for _ in range(20):

@@ -7,13 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-static int journal, interruptions;
+static int journal, *interruptions;
 static char *program;
 
 static int outcome(long result) { return result < 0 ? -errno : result; }
@@ -35,8 +37,23 @@ static void *fidget(void *unused)
     struct epoll_event event;
     for (int poller = epoll_create1(0);;)
         if (epoll_pwait2(poller, &event, 1, &(struct timespec){0, 50000}, NULL))
-            interruptions++;
+            ++*interruptions;
     return unused;
+}
+
+/* Returns the process that holds the new threads. A forked one ends its first thread. */
+static int start_fidgeting(int forked)
+{
+    pid_t child = forked ? fork() : 0;
+    if (child)
+        return child;
+    for (int i = 0; i < 4; i++)
+        pthread_create(&(pthread_t){0}, NULL, fidget, NULL);
+    if (forked) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        syscall(SYS_exit, 0);
+    }
+    return getpid();
 }
 
 static int start_worker(int forked)
@@ -120,8 +137,8 @@ static int perform(const char *job, int number, int old_thread, int old_child)
     JOB("wall", read_wall(number));
     JOB("draw", draw(number));
     JOB("exec", run_again());
-    JOB("fidget", pthread_create(&(pthread_t){0}, NULL, fidget, NULL));
-    JOB("interruptions", interruptions);
+    JOB("fidget", start_fidgeting(number));
+    JOB("interruptions", *interruptions);
     if (!strcmp(job, "exit"))
         exit(number);
     return 0;
@@ -132,6 +149,7 @@ int main(int count, char **arguments)
     if (count < 3)
         return 0;
     program = arguments[0];
+    interruptions = mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     journal = open(arguments[2], O_WRONLY | O_CREAT | O_APPEND, 0600);
     struct sockaddr_in address = loopback(atoi(arguments[1]));
     int listener = socket(AF_INET, SOCK_STREAM, 0), poller = epoll_create1(0);
@@ -143,7 +161,7 @@ int main(int count, char **arguments)
     epoll_ctl(poller, EPOLL_CTL_ADD, listener, &(struct epoll_event){.events = EPOLLIN});
     for (struct epoll_event event;;) {
         if (epoll_wait(poller, &event, 1, -1) < 0) {
-            interruptions++;
+            ++*interruptions;
             continue;
         }
         char line[64] = "", job[64] = "";

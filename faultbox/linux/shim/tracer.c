@@ -121,9 +121,11 @@ static int settle_thread(pid_t tid, long unused)
     return 0;
 }
 
+/* A first thread that ended before we came has no tracer, though the others have. */
 static int settle_process(pid_t pid, long unused)
 {
-    return status_field(pid, "\nTracerPid:") == getpid() ? each_thread(pid, settle_thread, unused) : 0;
+    bool ours = status_field(pid, "\nTracerPid:") == getpid() || (!is_alive(pid) && (pid == root || descends_from(pid, root)));
+    return ours ? each_thread(pid, settle_thread, unused) : 0;
 }
 
 static bool handle_next_child(void)
