@@ -35,6 +35,8 @@ class ProxyAddresses:
         self._around = surroundings
         self._listeners: list[Listener] = []
         self._tasks: set[asyncio.Task[None]] = set()
+        # A check is Python's own work, so many at once would starve the loop.
+        self._checks = asyncio.Semaphore(2)
 
     def open(self) -> None:
         asyncio.run_coroutine_threadsafe(self._open(), self._around.loop).result()
@@ -67,7 +69,9 @@ class ProxyAddresses:
         switchboard = self._around.switchboard
         assert switchboard
         with contextlib.suppress(OSError, ExchangeError):
-            is_ours = await asyncio.to_thread(self._is_ours, client.getpeername()[1])
+            port = client.getpeername()[1]
+            async with self._checks:
+                is_ours = await asyncio.to_thread(self._is_ours, port)
             if is_ours and not switchboard.refuses(route):
                 aimed_at = Address("tcp", PROXY_HOST, route.interface.proxy_port)
                 server = await dial(self._around, route, aimed_at, self._link.new_socket)
