@@ -92,7 +92,7 @@ class ProcFS:
             stat = self._readable_stat(pid)
         except GONE:
             return True
-        return bool(int(stat[6]) & _PF_EXITING) and int(stat[17]) <= 1
+        return bool(int(stat[6]) & _PF_EXITING) and int(stat[17]) == 1
 
     def is_stopped(self, pid: int) -> bool:
         """Or gone."""
