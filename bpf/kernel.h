@@ -2,8 +2,15 @@
 
 typedef u64 pointer;
 
+/* A read that fails gives zero. */
+#ifdef CAST_CALL
+/* The kernel turns bpf_rdonly_cast into no call at all. Any struct that starts with a word will do. */
+#define FIELD(type, object, offset) \
+    (*(volatile type *)((void *(*)(pointer, u32))CAST_CALL)((object) + (offset), WORD_STRUCT))
+#else
 #define FIELD(type, object, offset) \
     ({ type value; bpf_probe_read_kernel(&value, sizeof value, (void *)((object) + (offset))); value; })
+#endif
 #define POINTER(object, offset) FIELD(pointer, object, offset)
 
 #define AT_CWD (-100)

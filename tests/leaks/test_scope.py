@@ -1,6 +1,7 @@
 """Which processes the eBPF programs take for a service's, and which they leave alone."""
 
 import contextlib
+import errno
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from faultbox.linux.ebpf import kernel
 from faultbox.linux.ebpf.bytecode import UnavailableError
 from faultbox.linux.ebpf.probe import Probe
 from faultbox.linux.procfs import ProcFS
@@ -90,6 +92,22 @@ def watch(probe, proc):
 def changed_files(feed):
     feed.close()
     return feed.witness.names
+
+
+def test_a_kernel_that_refuses_direct_reads_gets_programs_without(namespace, proc, monkeypatch):
+    load = kernel.load_program
+
+    def load_without_a_jit(instructions, maps):
+        if any(instructions.startswith(b"\x85\x20", at) for at in range(0, len(instructions), 8)):
+            raise OSError(errno.EINVAL, "JIT is required for calling kernel function")
+        return load(instructions, maps)
+
+    monkeypatch.setattr(kernel, "load_program", load_without_a_jit)
+    child = namespace.start_child()
+    with contextlib.closing(Probe(vdso.MARK)) as plain:
+        feed = EbpfFeed(proc, Files(), plain, lambda: [child], adopt=True)
+        namespace.order("create own")
+        assert changed_files(feed) == ["own"]
 
 
 def test_whoever_gets_the_pid_of_an_ended_root_is_a_stranger(namespace, watch):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-_STRUCT, _UNION = 4, 5
+_STRUCT, _UNION, _FUNCTION = 4, 5, 12
 _QUALIFIERS = (8, 9, 10, 11, 18)
 # The bytes that follow a type's head, by kind: a fixed part, and a part for each item.
 _TRAILERS = {
@@ -48,15 +48,24 @@ class KernelTypes:
         self._strings = head + strings_at
         self._types = [_Type(0, 0, 0, 0)]
         self._structs: dict[str, int] = {}
+        self._functions: dict[str, int] = {}
         position = head + types_at
         while position < head + types_at + types_size:
             name, info, target = _THREE_WORDS.unpack_from(btf, position)
             found = _Type(info >> 24 & 0x1F, info & 0xFFFF, target, position + 12)
             if found.kind == _STRUCT:
                 self._structs.setdefault(self._text(name), len(self._types))
+            elif found.kind == _FUNCTION:
+                self._functions.setdefault(self._text(name), len(self._types))
             self._types.append(found)
             fixed, each = _TRAILERS.get(found.kind, (0, 0))
             position = found.trailer + fixed + each * found.items
+
+    def struct_id(self, name: str) -> int | None:
+        return self._structs.get(name)
+
+    def function_id(self, name: str) -> int | None:
+        return self._functions.get(name)
 
     @_reading()
     def offset(self, struct_name: str, member: str) -> int | None:

@@ -23,6 +23,8 @@ _REGISTERS = {
     "x86_64": (21, "{{w[14], w[13], w[12], w[7], w[9]}, w[16], w[19], w[4], 0}"),
     "aarch64": (35, "{{w[34], w[1], w[2], w[3], w[4]}, w[32], w[31], w[29], w[30]}"),
 }
+_CALL_HELPER, _CALL_KERNEL_FUNCTION = b"\x85\0\0\0", b"\x85\x20\0\0"
+_CAST_CALL = 0x7FFF0000
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
 # All that bcc's own preamble takes from kernel headers.
 _STUB_HEADERS = {
@@ -47,7 +49,11 @@ _STUB_HEADERS = {
 def main() -> None:
     bcc = _import_bcc()
     source = _with_includes((SOURCES / "watch.c").read_text())
-    defines = msgspec.json.decode(sys.stdin.buffer.read()) | _machine_defines(source)
+    types = KernelTypes(BTF.read_bytes())
+    defines = msgspec.json.decode(sys.stdin.buffer.read()) | _machine_defines(source, types)
+    cast, word = types.function_id("bpf_rdonly_cast"), types.struct_id("timespec64")
+    if defines["DIRECT_READS"] and cast and word:
+        defines |= {"CAST_CALL": _CAST_CALL, "WORD_STRUCT": word}
     text = "".join(f"#define {name} {value}\n" for name, value in defines.items()) + source
     with tempfile.TemporaryDirectory() as folder:
         for name, content in _STUB_HEADERS.items():
@@ -61,7 +67,7 @@ def main() -> None:
         for name in re.findall(r"^BPF_\w+\((\w+)", source, re.MULTILINE)
     }
     programs = {
-        tracepoint: module.dump_func(f"on_{tracepoint}".encode())
+        tracepoint: _with_casts(module.dump_func(f"on_{tracepoint}".encode()), cast or 0)
         for tracepoint in re.findall(r"^int on_(\w+)\(", source, re.MULTILINE)
     }
     sys.stdout.buffer.write(msgspec.json.encode(Bytecode(maps, programs)))
@@ -84,7 +90,15 @@ def _with_includes(source: str) -> str:
     return re.sub(r'#include "(.+)"', lambda found: (SOURCES / found[1]).read_text(), source)
 
 
-def _machine_defines(source: str) -> dict[str, object]:
+def _with_casts(program: bytes, cast: int) -> bytes:
+    """bcc can call only helpers, so a made-up one stands in for that kernel function."""
+    stand_in = _CALL_HELPER + _CAST_CALL.to_bytes(4, sys.byteorder)
+    real = _CALL_KERNEL_FUNCTION + cast.to_bytes(4, sys.byteorder)
+    instructions = (program[start : start + 8] for start in range(0, len(program), 8))
+    return b"".join(real if each == stand_in else each for each in instructions)
+
+
+def _machine_defines(source: str, types: KernelTypes) -> dict[str, object]:
     machine = os.uname().machine
     if machine not in _REGISTERS:
         sys.exit(f"the programs do not know the registers of {machine}")
@@ -93,7 +107,6 @@ def _machine_defines(source: str) -> dict[str, object]:
     defines["REGISTERS(w)"] = layout
     for absent, name in enumerate(sorted(set(re.findall(r"\bNR_(\w+)", source))), 0x10000):
         defines[f"NR_{name}"] = syscalls.numbers().get(name, absent)
-    types = KernelTypes(BTF.read_bytes())
     for struct, member in re.findall(rf"OFFSET_({'|'.join(_STRUCTS.split())})_(\w+)", source):
         offset = types.offset(struct, member)
         # A kernel without IPv6 has neither this member nor sockets that would need it.

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import select
 import threading
@@ -13,13 +14,14 @@ import msgspec
 
 from faultbox.linux import capabilities
 from faultbox.linux.ebpf import kernel
-from faultbox.linux.ebpf.bytecode import UnavailableError, bytecode
+from faultbox.linux.ebpf.bytecode import Bytecode, UnavailableError, bytecode
 from faultbox.linux.ebpf.records import Record
 
 RING_PAGES = 4096
 # Records taken off the ring but not yet delivered: at most about 130 MB.
 _MOST_WAITING = 50_000
 _COUNTERS = range(3)
+_log = logging.getLogger(__name__)
 
 
 class ProcessIdentity(NamedTuple):
@@ -55,34 +57,22 @@ class Probe:
             capabilities.has("CAP_BPF") and capabilities.has("CAP_PERFMON")
         ):
             raise UnavailableError("it needs root, or CAP_BPF and CAP_PERFMON")
-        code = bytecode({"FROM_VDSO": vdso_mark, "RING_PAGES": RING_PAGES})
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._subscribers: dict[int, _Subscriber] = {}
         # Once a root has ended, its identity can become that of another service's root.
         self._root_owners: dict[ProcessIdentity, int] = {}
         self._waiting: deque[bytes] = deque()
-        with contextlib.ExitStack() as resources:
-
-            def owned(descriptor: int) -> int:
-                resources.callback(os.close, descriptor)
-                return descriptor
-
+        defines = {"FROM_VDSO": vdso_mark, "RING_PAGES": RING_PAGES}
+        try:
             try:
-                self._maps = {}
-                for name, shape in code.maps.items():
-                    self._maps[name] = kernel.Map(shape)
-                    owned(self._maps[name].descriptor)
-                self._programs = []
-                for tracepoint, instructions in code.programs.items():
-                    self._programs.append(owned(kernel.load_program(instructions, self._maps)))
-                    owned(kernel.attach(tracepoint, self._programs[-1]))
-                ring = kernel.Ring(self._maps["records"])
+                self._load(bytecode(defines | {"DIRECT_READS": 1}))
             except OSError as error:
-                raise UnavailableError(f"the kernel refused it: {error.strerror}") from error
-            self._ring = resources.enter_context(contextlib.closing(ring))
-            self._stop = owned(os.eventfd(0))
-            self._resources = resources.pop_all()
+                # They need the JIT compiler, for one, which can be turned off.
+                _log.debug("loading eBPF again, without direct reads: %s", error)
+                self._load(bytecode(defines | {"DIRECT_READS": 0}))
+        except OSError as error:
+            raise UnavailableError(f"the kernel refused it: {error.strerror}") from error
         self._reader = threading.Thread(target=self._read, name="ebpf", daemon=True)
         self._reader.start()
 
@@ -147,6 +137,26 @@ class Probe:
                     except Exception:
                         # Whatever went wrong, the test must learn that it missed something.
                         subscriber.undelivered += 1
+
+    def _load(self, code: Bytecode) -> None:
+        with contextlib.ExitStack() as resources:
+
+            def owned(descriptor: int) -> int:
+                resources.callback(os.close, descriptor)
+                return descriptor
+
+            self._maps = {}
+            for name, shape in code.maps.items():
+                self._maps[name] = kernel.Map(shape)
+                owned(self._maps[name].descriptor)
+            self._programs = []
+            for tracepoint, instructions in code.programs.items():
+                self._programs.append(owned(kernel.load_program(instructions, self._maps)))
+                owned(kernel.attach(tracepoint, self._programs[-1]))
+            ring = kernel.Ring(self._maps["records"])
+            self._ring = resources.enter_context(contextlib.closing(ring))
+            self._stop = owned(os.eventfd(0))
+            self._resources = resources.pop_all()
 
     def _skipped_runs(self) -> int:
         return sum(map(kernel.skipped_runs, self._programs))
