@@ -13,6 +13,8 @@ from tests.support import ROOT, need_descriptors, need_namespaces, need_program
 
 PROGRAMS = ROOT / "tests" / "programs"
 FAULTBOX = [sys.executable, "-m", "faultbox"]
+# How many times longer a command may take, as on an emulated CPU.
+SLOWDOWN = int(os.environ.get("TEST_SLOWDOWN", "1"))
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Project:
             env={**os.environ, **(env or {})},
             capture_output=True,
             text=True,
-            timeout=timeout,
+            timeout=timeout * SLOWDOWN,
         )
         if "cannot see which file" in done.stderr:
             need_descriptors()
