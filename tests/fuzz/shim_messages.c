@@ -86,7 +86,7 @@ void kill_tree(void) {}
 void start_answering(int) {}
 void undo_interruption(pid_t) {}
 uint64_t program_counter(pid_t) { return 0; }
-int each_number(const char *, int (*)(pid_t, long), long) { return 0; }
+int each_thread(pid_t, int (*)(pid_t, long), long) { return 0; }
 int read_operand(const struct seccomp_notif *, struct operand, char *path) { return *path = 0; }
 int copy_descriptor(pid_t, int) { return -1; }
 bool is_udp_socket(pid_t, int) { return false; }
