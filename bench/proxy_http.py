@@ -12,6 +12,7 @@ from kit.figures import Baseline, Figure
 from kit.running import free_port, run_spec, serving
 
 NGINX = shutil.which("nginx") or "/usr/sbin/nginx"
+BARE_RELAY = Path(__file__).parent / "kit" / "bare_relay.py"
 CONFIG = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{}}
@@ -69,11 +70,24 @@ def requests_a_second(report: str) -> float:
     return float(rate[1])
 
 
+def load(port: int) -> float:
+    done = subprocess.run([*wrk(port), "-d3s"], capture_output=True, text=True, check=True)
+    return requests_a_second(done.stdout)
+
+
 def direct(folder: Path) -> float:
     port = free_port()
     with serving([NGINX, *nginx_arguments(folder, port)], port):
-        done = subprocess.run([*wrk(port), "-d3s"], capture_output=True, text=True, check=True)
-    return requests_a_second(done.stdout)
+        return load(port)
+
+
+def relayed(folder: Path) -> float:
+    port, front = free_port(), free_port()
+    with (
+        serving([NGINX, *nginx_arguments(folder, port)], port),
+        serving([sys.executable, BARE_RELAY, front, port], front),
+    ):
+        return load(front)
 
 
 def proxied(folder: Path, body: str) -> float:
@@ -93,5 +107,6 @@ def proxied(folder: Path, body: str) -> float:
 def measure(folder: Path) -> Iterator[Figure]:
     alone = Baseline("direct", direct(folder))
     yield Figure("HTTP, proxied", proxied(folder, NO_RULE), "/s", alone, at_least=0.4)
+    yield Figure("HTTP through a bare relay in Python", relayed(folder), "/s", alone)
     name = "HTTP, proxied, a rule that does not match"
     yield Figure(name, proxied(folder, IDLE_RULE), "/s", alone, at_least=0.2)
