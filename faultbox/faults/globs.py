@@ -19,7 +19,7 @@ SPARED = (
 )
 SOCKETS = b"socket:*"
 
-_TOKEN = re.compile(rb"(\*{2,}/|\*+|\?)|((?:[^*?\\]|\\.?)++)", re.DOTALL)
+_TOKEN = re.compile(rb"(\*{2,}/|\*+|\?)|((?>[^*?\\]|\\.?)++)", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
 _CHARACTER = re.compile(rb"[^/][\x80-\xbf]*")
 _SLASH = re.compile(rb"/")

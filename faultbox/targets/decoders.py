@@ -10,7 +10,7 @@ import msgspec
 from faultbox.model.services import Observer
 
 # Without the look behind, a long word would be read again from each of its letters.
-_LOGFMT_PAIR = re.compile(r'(?<![^\s="])([^\s="]++)=("(?:[^"\\]|\\.)*+"|\S*)')
+_LOGFMT_PAIR = re.compile(r'(?<![^\s="])([^\s="]++)=("(?>[^"\\]|\\.)*+"|\S*)')
 
 
 def line_decoder(observer: Observer) -> Callable[[str], dict[str, str]]:

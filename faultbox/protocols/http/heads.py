@@ -17,7 +17,7 @@ LONGEST_HEAD = 256 * 1024
 
 # Nearly every read is one whole message whose only framing is a Content-Length, or nothing.
 # These recognise its head in one step, and capture the length.
-_PLAIN_LINES = rb"(?:(?!(?i:content-length|transfer-encoding|upgrade))[^\r\n][^\n]*+\n)*+"
+_PLAIN_LINES = rb"(?>(?!(?i:content-length|transfer-encoding|upgrade))[^\r\n][^\n]*+\n)*+"
 _LENGTH = rb"(?i:content-length): (\d{1,15})\r\n" + _PLAIN_LINES
 PLAIN_REQUEST = re.compile(
     rb"(?!HEAD |CONNECT )[A-Z]++ [^\x00- ]++ HTTP/1\.1\r\n%b(?:%b)?\r\n" % (_PLAIN_LINES, _LENGTH)

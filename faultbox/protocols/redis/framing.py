@@ -27,7 +27,7 @@ def _runs_of(value: bytes) -> re.Pattern[bytes]:
 
 def short_commands(except_for: Iterable[str]) -> re.Pattern[bytes]:
     names = b"|".join(rb"%d\r\n(?i:%b)" % (len(name), name.encode()) for name in sorted(except_for))
-    bodies = b"|".join(rb"%d\r\n(?:%b){%d}+" % (size, _short_bulk(), size) for size in range(1, 7))
+    bodies = b"|".join(rb"%d\r\n(?>%b){%d}+" % (size, _short_bulk(), size) for size in range(1, 7))
     return _runs_of(rb"\*(?!.\r\n\$(?:%b))(?:%b)" % (names, bodies))
 
 

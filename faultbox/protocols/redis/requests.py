@@ -9,7 +9,7 @@ _LONGEST_LINE = 64 * 1024
 _FEW_WORDS, _SHORT_WORD = 3, 32
 _BLANKS = b" \t\r\n"
 _INLINE_WORD = re.compile(
-    rb"""([^\s"']*+)(?:"((?:\\.|[^"\\])*+)"|'((?:\\'|[^'])*+)')?(?:\s+|$)""", re.DOTALL
+    rb"""([^\s"']*+)(?:"((?>\\.|[^"\\])*+)"|'((?>\\'|[^'])*+)')?(?:\s+|$)""", re.DOTALL
 )
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.)", re.DOTALL)
 _ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
