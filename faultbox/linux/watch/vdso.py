@@ -30,6 +30,8 @@ _DYNSYM, _SYMBOL_SIZE = 11, 24
 _AT_SYSINFO_EHDR = 33
 # After the signature and the counter's address.
 _CLOCK_AT = 16
+# Multiplying by this and dropping 90 bits divides any 64-bit number by a billion.
+_BILLIONTH = 2**90 // 10**9 + 1
 
 
 class UnpatchableError(Exception):
@@ -156,6 +158,14 @@ def trampolines(
     def emit(text: str, *operands: int) -> None:
         code.extend(bytes.fromhex(text) + struct.pack(f"={len(operands)}I", *operands))
 
+    def split_seconds() -> None:
+        """Of rax, into rax and rdx. On older Intel CPUs, idiv costs more than reading the clock."""
+        emit("4889c1 48b8", _BILLIONTH & 0xFFFFFFFF, _BILLIONTH >> 32)  # mov rcx, rax; mov rax, ...
+        emit("48f7e9 48c1fa1a")  # imul rcx; sar rdx, 26
+        emit("480fbae13f 4883d200")  # bt rcx, 63; adc rdx, 0
+        emit("4889d0 4869d2", 2**32 - 10**9)  # mov rax, rdx; imul rdx, rdx, -1e9
+        emit("4801ca")  # add rdx, rcx
+
     enter = here()
     emit("4989e8 4989e1 41ba", MARK)  # mov r8, rbp; mov r9, rsp; mov r10d, MARK
     emit("0f05 4531d2 c3")  # syscall; xor r10d, r10d; ret
@@ -185,8 +195,8 @@ def trampolines(
             emit("4869c0", 10**9)  # imul rax, rax, 1e9
             emit("4801d0")  # add rax, rdx
         jump("480305", found.tail + _CLOCK_AT)  # add rax, [rip + ...]
-        emit("31d2 b9", 10**9)  # xor edx, edx; mov ecx, 1e9
-        emit("48f7f1 c3")  # div rcx; ret
+        split_seconds()
+        emit("c3")  # ret
 
         starts["wall"] = here()
         emit("4989f0")  # mov r8, rsi
@@ -205,9 +215,8 @@ def trampolines(
         else:
             # The kernel's own time() is far quicker than a clock, and does for whole seconds.
             jump("488b05", found.tail + _CLOCK_AT)  # mov rax, [rip + ...]
-            emit("4899 b9", 10**9)  # cqo; mov ecx, 1e9
-            emit("48f7f9 4885d2")  # idiv rcx; test rdx, rdx
-            jump("0f85", precisely)  # jnz
+            split_seconds()
+            jump("0f85", precisely)  # jnz, on the remainder
             emit("4150 50 50")  # push r8; push rax; push rax
             jump("e8", found.entries["time"])
             emit("5a 5a 4158 4801d0")  # pop rdx; pop rdx; pop r8; add rax, rdx
