@@ -80,16 +80,20 @@ class Shrink:
         return choices if CLOSED in choices else choices | {EVERY_FIRING: [], EVERY_FAULT: []}
 
     def _reduce(self) -> Iterator[list[Change]]:
-        parts = 1
+        parts, has_retried = 1, False
         while changes := self.changes:
             parts = min(parts, len(changes))
             if any(map(self._suffices, _candidates(changes, parts))):
                 yield self.changes
                 parts = max(parts - 1, 2) if 2 * len(self.changes) > len(changes) else 2
-            elif parts == len(changes):
+            elif parts < len(changes):
+                parts *= 2
+            elif has_retried or not any(change.point == ORDER for change in changes):
                 return
             else:
-                parts *= 2
+                # Past a changed pick, events go by their arrival, so a run may have passed by luck.
+                has_retried = True
+                self._rejected.clear()
 
     def _suffices(self, kept: frozenset[Change]) -> bool:
         assert self.best
