@@ -30,7 +30,7 @@ _DYNSYM, _SYMBOL_SIZE = 11, 24
 _AT_SYSINFO_EHDR = 33
 # After the signature and the counter's address.
 _CLOCK_AT = 16
-# Multiplying by this and dropping 90 bits divides any 64-bit number by a billion.
+# Multiplying by this and dropping 90 bits divides a signed 64-bit number by a billion.
 _BILLIONTH = 2**90 // 10**9 + 1
 
 
@@ -159,7 +159,7 @@ def trampolines(
         code.extend(bytes.fromhex(text) + struct.pack(f"={len(operands)}I", *operands))
 
     def split_seconds() -> None:
-        """Of rax, into rax and rdx. On older Intel CPUs, idiv costs more than reading the clock."""
+        """Of rax, into rax and rdx. On older Intel CPUs, idiv costs more than a native time()."""
         emit("4889c1 48b8", _BILLIONTH & 0xFFFFFFFF, _BILLIONTH >> 32)  # mov rcx, rax; mov rax, ...
         emit("48f7e9 48c1fa1a")  # imul rcx; sar rdx, 26
         emit("480fbae13f 4883d200")  # bt rcx, 63; adc rdx, 0
